@@ -1,0 +1,142 @@
+package redistest
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const slotCount = 16384
+
+// Cluster is a Redis Cluster that fails over after a second of silence, given
+// the three primaries that it takes to vote one out.
+type Cluster struct {
+	// Addrs are the addresses of Servers.
+	Addrs []string
+	// Servers lists the initial primaries in slot order, then their replicas.
+	Servers []*Server
+}
+
+// NewCluster is [StartCluster] for a test, which stops it when it ends.
+func NewCluster(t testing.TB, primaries, replicasEach int) *Cluster {
+	t.Helper()
+	return startFor(t, func() (*Cluster, error) { return StartCluster(primaries, replicasEach) })
+}
+
+// StartCluster returns once every node serves, and lists every replica. That
+// takes two seconds at least, for which a new primary refuses writes.
+func StartCluster(primaries, replicasEach int) (*Cluster, error) {
+	servers, err := startAll(primaries*(1+replicasEach), func(int) (*Server, error) {
+		return StartServer(
+			"--cluster-enabled", "yes",
+			"--cluster-announce-ip", loopback,
+			"--cluster-node-timeout", strconv.FormatInt(failureTimeout.Milliseconds(), 10),
+			"--cluster-replica-validity-factor", "0",
+			"--cluster-allow-replica-migration", "no",
+		)
+	})
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{Addrs: addrsOf(servers), Servers: servers}
+	if err := c.form(servers[:primaries], servers[primaries:]); err != nil {
+		c.Stop()
+		return nil, fmt.Errorf("redistest: form cluster: %w", err)
+	}
+	return c, nil
+}
+
+func (c *Cluster) form(primaries, replicas []*Server) error {
+	ctx := context.Background()
+	for i, primary := range primaries {
+		first, end := i*slotCount/len(primaries), (i+1)*slotCount/len(primaries)
+		if err := primary.client.ClusterAddSlotsRange(ctx, first, end-1).Err(); err != nil {
+			return err
+		}
+	}
+	if err := c.introduce(ctx); err != nil {
+		return err
+	}
+	for i, replica := range replicas {
+		id, err := primaries[i%len(primaries)].client.Do(ctx, "cluster", "myid").Text()
+		if err != nil {
+			return err
+		}
+		// Refused until the two have shaken hands.
+		err = await(func(ctx context.Context) error { return replica.client.ClusterReplicate(ctx, id).Err() })
+		if err != nil {
+			return err
+		}
+	}
+	for _, primary := range primaries {
+		if err := awaitReplicas(primary, len(replicas)/len(primaries)); err != nil {
+			return err
+		}
+	}
+	for _, node := range c.Servers {
+		if err := await(func(ctx context.Context) error { return c.checkView(ctx, node) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// introduce has every pair of nodes meet, which is quicker than gossip.
+func (c *Cluster) introduce(ctx context.Context) error {
+	for i, node := range c.Servers {
+		// Distinct epochs spare the nodes from resolving collisions later on.
+		if err := node.client.Do(ctx, "cluster", "set-config-epoch", i+1).Err(); err != nil {
+			return err
+		}
+		for _, earlier := range c.Servers[:i] {
+			if err := node.client.ClusterMeet(ctx, loopback, strconv.Itoa(earlier.port)).Err(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) checkView(ctx context.Context, node *Server) error {
+	info, err := node.client.ClusterInfo(ctx).Result()
+	if err != nil {
+		return err
+	}
+	if !strings.Contains(info, "cluster_state:ok") {
+		return fmt.Errorf("%s does not serve:\n%s", node.Addr, info)
+	}
+	ranges, err := node.client.ClusterSlots(ctx).Result()
+	if err != nil {
+		return err
+	}
+	listed := 0
+	for _, r := range ranges {
+		listed += len(r.Nodes)
+	}
+	if listed != len(c.Servers) {
+		return fmt.Errorf("%s lists %d of %d nodes", node.Addr, listed, len(c.Servers))
+	}
+	return nil
+}
+
+// PrimaryOf returns the server that owns key's slot, according to the first
+// node that is neither dead nor frozen. It is nil if no node answers.
+func (c *Cluster) PrimaryOf(key string) *Server {
+	return locate(c.Servers, c.Servers, func(ctx context.Context, node *Server) string {
+		slot, err := node.client.ClusterKeySlot(ctx, key).Result()
+		if err != nil {
+			return ""
+		}
+		for _, r := range node.client.ClusterSlots(ctx).Val() {
+			if r.Start <= int(slot) && int(slot) <= r.End {
+				return r.Nodes[0].Addr
+			}
+		}
+		return ""
+	})
+}
+
+// Stop stops every node. It is harmless twice.
+func (c *Cluster) Stop() { stopAll(c.Servers) }

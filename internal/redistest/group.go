@@ -1,0 +1,94 @@
+package redistest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// failureTimeout is how long a node stays silent before its peers give it up.
+// Anything shorter causes failovers of its own on a busy machine.
+const failureTimeout = time.Second
+
+// startAll starts n servers at once: all of them, or none.
+func startAll(n int, start func(i int) (*Server, error)) ([]*Server, error) {
+	servers, errs := make([]*Server, n), make([]error, n)
+	var wg sync.WaitGroup
+	for i := range n {
+		wg.Go(func() { servers[i], errs[i] = start(i) })
+	}
+	wg.Wait()
+	if err := errors.Join(errs...); err != nil {
+		stopAll(servers)
+		return nil, err
+	}
+	return servers, nil
+}
+
+func stopAll(servers []*Server) {
+	for _, s := range servers {
+		if s != nil {
+			s.Stop()
+		}
+	}
+}
+
+func addrsOf(servers []*Server) []string {
+	addrs := make([]string, len(servers))
+	for i, s := range servers {
+		addrs[i] = s.Addr
+	}
+	return addrs
+}
+
+// locate returns the server whose address is given by the first witness that
+// can answer, or nil.
+func locate(servers, witnesses []*Server, ask func(context.Context, *Server) (addr string)) *Server {
+	for _, witness := range witnesses {
+		if !witness.responsive() {
+			continue
+		}
+		addr := ask(context.Background(), witness)
+		for _, s := range servers {
+			if s.Addr == addr {
+				return s
+			}
+		}
+	}
+	return nil
+}
+
+// Replicate makes replicas follow primary and returns once they acknowledge
+// its writes. It empties all of them.
+func Replicate(primary *Server, replicas ...*Server) error {
+	for _, replica := range replicas {
+		err := replica.client.Do(context.Background(), "replicaof", loopback, strconv.Itoa(primary.port)).Err()
+		if err != nil {
+			return fmt.Errorf("redistest: replicate %s: %w", primary.Addr, err)
+		}
+	}
+	return awaitReplicas(primary, len(replicas))
+}
+
+func awaitReplicas(primary *Server, want int) error {
+	return await(func(ctx context.Context) error {
+		var acks *redis.Cmd
+		_, err := primary.client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+			pipe.FlushAll(ctx) // a write that belongs to no slot and leaves nothing behind
+			acks = pipe.Do(ctx, "wait", want, 50)
+			return nil
+		})
+		if err != nil {
+			return fmt.Errorf("redistest: wait for replicas of %s: %w", primary.Addr, err)
+		}
+		if got, _ := acks.Int(); got < want {
+			return fmt.Errorf("redistest: %d of %d replicas follow %s", got, want, primary.Addr)
+		}
+		return nil
+	})
+}

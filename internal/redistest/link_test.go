@@ -1,0 +1,219 @@
+package redistest_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/distlock/distlock/internal/redistest"
+)
+
+const (
+	patience = 15 * time.Second
+	moment   = 30 * time.Millisecond // long enough for anything not held to arrive
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func connect(t *testing.T, options *redis.Options) *redis.Client {
+	options.MaxRetries, options.DialerRetries, options.ContextTimeoutEnabled = -1, 1, true
+	client := redis.NewClient(options)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func linked(t *testing.T) (*miniredis.Miniredis, *redistest.Link, *redis.Client) {
+	server, link := miniredis.RunT(t), redistest.NewLink(t)
+	client := connect(t, &redis.Options{Addr: server.Addr(), Dialer: link.Dial})
+	require.NoError(t, client.Ping(t.Context()).Err())
+	link.ClearCommands()
+	return server, link, client
+}
+
+func inBackground(call func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- call() }()
+	return result
+}
+
+func receive[T any](t *testing.T, c <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-c:
+	case <-time.After(patience):
+		t.Fatal("nothing arrived")
+	}
+	return value
+}
+
+func requireHeld[T any](t *testing.T, c <-chan T) {
+	t.Helper()
+	select {
+	case value := <-c:
+		t.Fatalf("%v arrived too early", value)
+	case <-time.After(moment):
+	}
+}
+
+func eventually(t *testing.T, condition func() bool) {
+	t.Helper()
+	require.Eventually(t, condition, patience, time.Millisecond)
+}
+
+func TestLinkRecordsRequestsOfAnySize(t *testing.T) {
+	_, link, client := linked(t)
+	large := strings.Repeat("\r\n*", 100_000)
+
+	require.NoError(t, client.Do(t.Context(), "SET", "k", large).Err())
+	require.Equal(t, large, client.Get(t.Context(), "k").Val())
+	require.Equal(t, [][]string{{"set", "k", large}, {"get", "k"}}, link.Commands())
+
+	require.Equal(t, 1, link.Connections())
+	require.NoError(t, client.Close())
+	eventually(t, func() bool { return link.Connections() == 0 })
+}
+
+func TestBareLinkOnlyForwards(t *testing.T) {
+	link, err := redistest.StartLink()
+	require.NoError(t, err)
+	defer link.Close()
+	client := connect(t, &redis.Options{Addr: link.Listen(miniredis.RunT(t).Addr())})
+
+	require.NoError(t, client.Ping(t.Context()).Err())
+	require.Empty(t, link.Commands())
+	require.Panics(t, func() { link.DropReply(redistest.Command("ping")) })
+}
+
+func TestDelayIsPaidOncePerRoundTrip(t *testing.T) {
+	_, link, client := linked(t)
+	const delay, requests = 50 * time.Millisecond, 100
+	link.Delay(delay)
+
+	start := time.Now()
+	replies, err := client.Pipelined(t.Context(), func(pipe redis.Pipeliner) error {
+		for range requests {
+			pipe.Incr(t.Context(), "n")
+		}
+		return nil
+	})
+	require.NoError(t, err)
+	require.GreaterOrEqual(t, time.Since(start), delay)
+	require.Less(t, time.Since(start), delay*requests/4)
+	for i, reply := range replies {
+		require.EqualValues(t, i+1, reply.(*redis.IntCmd).Val())
+	}
+}
+
+func TestSilenceHoldsBytesUntilHealed(t *testing.T) {
+	server, link, client := linked(t)
+	link.Silence()
+	set := inBackground(func() error { return client.Set(t.Context(), "k", "v", 0).Err() })
+	requireHeld(t, set)
+	require.False(t, server.Exists("k"))
+
+	link.Heal()
+	require.NoError(t, receive(t, set))
+}
+
+func TestCutRefusesUntilHealed(t *testing.T) {
+	server, link, client := linked(t)
+	link.Cut()
+	require.Zero(t, link.Connections())
+	require.Error(t, client.Ping(t.Context()).Err())
+	_, err := link.Dial(t.Context(), "tcp", server.Addr())
+	var refused *net.OpError
+	require.ErrorAs(t, err, &refused)
+	require.Equal(t, "dial", refused.Op)
+
+	link.Heal()
+	require.NoError(t, client.Ping(t.Context()).Err())
+}
+
+func TestDropReplyIsNotSpentOnNoScript(t *testing.T) {
+	server, link, client := linked(t)
+	incr := redis.NewScript(`return redis.call('incr', KEYS[1])`)
+	trap := link.DropReply(redistest.Command("script", "count"))
+
+	require.NoError(t, incr.Eval(t.Context(), client, []string{"other"}).Err())
+	require.NoError(t, client.ScriptFlush(t.Context()).Err())
+	require.Error(t, incr.Run(t.Context(), client, []string{"counter"}).Err())
+	receive(t, trap.Sprung())
+	server.CheckGet(t, "counter", "1")
+	require.EqualValues(t, 2, incr.Run(t.Context(), client, []string{"counter"}).Val())
+}
+
+func TestHoldReplyStopsOneConnection(t *testing.T) {
+	_, link, client := linked(t)
+	hold := func() (*redistest.Trap, <-chan error) {
+		trap := link.HoldReply(redistest.Command("incr"))
+		incr := inBackground(func() error { return client.Incr(t.Context(), "n").Err() })
+		receive(t, trap.Sprung())
+		requireHeld(t, incr)
+		return trap, incr
+	}
+
+	trap, incr := hold()
+	require.Equal(t, "1", client.Get(t.Context(), "n").Val())
+	trap.Release()
+	require.NoError(t, receive(t, incr))
+
+	trap, incr = hold()
+	trap.Drop()
+	require.Error(t, receive(t, incr))
+}
+
+func TestHeldRequestOutlivesItsClient(t *testing.T) {
+	server, link, client := linked(t)
+	trap := link.HoldRequest(redistest.Command("set"))
+	set := inBackground(func() error { return client.Set(context.Background(), "k", "v", 0).Err() })
+	receive(t, trap.Sprung())
+	require.NoError(t, client.Close())
+	require.Error(t, receive(t, set))
+	eventually(t, func() bool { return link.Connections() == 0 })
+	require.False(t, server.Exists("k"))
+
+	trap.Release()
+	receive(t, trap.Answered())
+	require.True(t, server.Exists("k"))
+}
+
+func TestSubscriberFaultsSpareOtherConnections(t *testing.T) {
+	for _, protocol := range []int{2, 3} {
+		t.Run(fmt.Sprint("RESP", protocol), func(t *testing.T) {
+			ctx, link := t.Context(), redistest.NewLink(t)
+			client := connect(t, &redis.Options{Addr: miniredis.RunT(t).Addr(), Dialer: link.Dial, Protocol: protocol})
+			sub := client.Subscribe(ctx, "a", "b")
+			defer func() { _ = sub.Close() }()
+			next := func() error {
+				_, err := sub.Receive(ctx)
+				return err
+			}
+			require.NoError(t, next())
+			require.NoError(t, next())
+
+			release := link.HoldMessages()
+			require.NoError(t, client.Publish(ctx, "a", "hello").Err())
+			message := inBackground(next)
+			requireHeld(t, message)
+			release()
+			require.NoError(t, receive(t, message))
+
+			// Pushes must not have put requests and replies out of step.
+			trap := link.HoldReply(redistest.Command("ping"))
+			require.NoError(t, sub.Ping(ctx))
+			receive(t, trap.Sprung())
+
+			link.CloseSubscribers()
+			require.Equal(t, 1, link.Connections())
+			require.Error(t, next())
+		})
+	}
+}
