@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/redis/go-redis/v9"
 )
 
 const slotCount = 16384
@@ -107,7 +109,7 @@ func (c *Cluster) checkView(ctx context.Context, node *Server) error {
 	if !strings.Contains(info, "cluster_state:ok") {
 		return fmt.Errorf("%s does not serve:\n%s", node.Addr, info)
 	}
-	ranges, err := node.client.ClusterSlots(ctx).Result()
+	ranges, err := slotRanges(ctx, node).Result()
 	if err != nil {
 		return err
 	}
@@ -121,6 +123,10 @@ func (c *Cluster) checkView(ctx context.Context, node *Server) error {
 	return nil
 }
 
+func slotRanges(ctx context.Context, node *Server) *redis.ClusterSlotsCmd {
+	return node.client.ClusterSlots(ctx) //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS.
+}
+
 // PrimaryOf returns the server that owns key's slot, according to the first
 // node that is neither dead nor frozen. It is nil if no node answers.
 func (c *Cluster) PrimaryOf(key string) *Server {
@@ -129,7 +135,7 @@ func (c *Cluster) PrimaryOf(key string) *Server {
 		if err != nil {
 			return ""
 		}
-		for _, r := range node.client.ClusterSlots(ctx).Val() {
+		for _, r := range slotRanges(ctx, node).Val() {
 			if r.Start <= int(slot) && int(slot) <= r.End {
 				return r.Nodes[0].Addr
 			}
