@@ -1,0 +1,140 @@
+package sender
+
+import (
+	"context"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A Script is a Lua script that is safe to run twice with the same arguments.
+type Script struct {
+	source, hash any // boxed once, for argument lists
+	mergeable    bool
+}
+
+// NewScript returns a script that serves one request.
+func NewScript(source string) *Script {
+	return &Script{source: source, hash: redis.NewScript(source).Hash()}
+}
+
+// NewMergeableScript returns a script that takes the keys and arguments of any
+// number of requests, end to end, and returns an array with a reply for each.
+func NewMergeableScript(source string) *Script {
+	s := NewScript(source)
+	s.mergeable = true
+	return s
+}
+
+// An Effect says what a request does to a lock.
+type Effect uint8
+
+const (
+	// Reads needs no acknowledgement from replicas. The queue's upkeep counts as
+	// such, since a waiter confirms its grant separately.
+	Reads Effect = iota
+	// Takes makes a new holder. A positive reply must be acknowledged.
+	Takes
+	// Keeps is a write by a holder. A positive reply must be acknowledged.
+	Keeps
+	// Frees removes a holder and never waits for replicas.
+	Frees
+)
+
+func (e Effect) needsAck() bool { return e == Takes || e == Keeps }
+
+// A Request is one script call. The sender does not change its slices.
+type Request struct {
+	Script *Script
+	Keys   []any // strings in one slot, the lock's key first
+	Args   []any // the token first, unless the effect is Reads
+	Effect Effect
+
+	// Plain, if set, is a command sent in place of the script on the first
+	// try. Its OK counts as the reply 1, and its nil as 0.
+	Plain []any
+	// Migrating, if set, runs in place of the script, with the first key only,
+	// while a cluster refuses the keys together. Without it the request waits.
+	Migrating *Script
+	// Hasty makes the request fail instead of waiting for a migration.
+	Hasty bool
+	// Progress, if set, lets the caller follow and withdraw the request.
+	Progress *Progress
+}
+
+// Key returns the key by which the request is routed.
+func (r *Request) Key() string { return r.Keys[0].(string) }
+
+// Progress is shared between a request's caller and the sender.
+type Progress struct{ started, withdrawn atomic.Bool }
+
+// Started reports whether the request has left the sender's queue.
+func (p *Progress) Started() bool { return p.started.Load() }
+
+// Withdraw prevents any further try. The request still gets its Result.
+func (p *Progress) Withdraw() { p.withdrawn.Store(true) }
+
+// A Result is the outcome of a request.
+type Result struct {
+	Reply any
+	Err   error
+	// Sent is a moment before Redis ran the try that gave the reply.
+	Sent time.Time
+	// Unsure means that a try may have run whose reply is not this one.
+	Unsure bool
+}
+
+// Code returns the reply's integer, or its first element's; otherwise 0.
+func (r Result) Code() int64 {
+	reply := r.Reply
+	if list, ok := reply.([]any); ok && len(list) > 0 {
+		reply = list[0]
+	}
+	code, _ := reply.(int64)
+	return code
+}
+
+// Refused reports whether Redis answered, and the answer was not positive.
+func (r Result) Refused() bool { return r.Err == nil && r.Code() <= 0 }
+
+// NoTimeout leaves it to the client's own timeouts to end an Await.
+const NoTimeout = time.Duration(math.MaxInt64)
+
+// firstHedge is how long Await trusts one connection.
+const firstHedge = 500 * time.Millisecond
+
+// Await calls send and returns its result, or ctx's error when ctx ends or the
+// timeout passes. While no answer comes it calls send again, at
+// doubling intervals, because the connection that took the request may be hung.
+func Await(ctx context.Context, timeout time.Duration, send func(done func(Result))) Result {
+	if ctx.Err() != nil {
+		return Result{Err: ctx.Err()}
+	}
+	answers := make(chan Result, 1)
+	done := func(r Result) {
+		select {
+		case answers <- r:
+		default:
+		}
+	}
+	timer := time.NewTimer(firstHedge)
+	defer timer.Stop()
+	for waited, pause := time.Duration(0), firstHedge; ; {
+		send(done)
+		select {
+		case r := <-answers:
+			r.Unsure = r.Unsure || waited > 0
+			return r
+		case <-ctx.Done():
+			return Result{Err: ctx.Err(), Unsure: true}
+		case <-timer.C:
+		}
+		if waited += pause; waited >= timeout {
+			return Result{Err: ErrNoAnswer, Unsure: true}
+		}
+		pause = min(waited, timeout-waited)
+		timer.Reset(pause)
+	}
+}

@@ -1,0 +1,163 @@
+// Package sender carries requests to Redis. Concurrent requests for one node
+// share a pipeline, and those for a mergeable script share one call to it.
+//
+// go-redis's resends are turned off and done here, since only the sender can
+// tell a first try from a repeat.
+package sender
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/distlock/distlock/internal/task"
+)
+
+const (
+	maxResends   = 3 // as go-redis by default
+	maxRedirects = 16
+	// maxMigrationWaits lets a request sit out about five seconds of a slot's migration.
+	maxMigrationWaits = 100
+	resendPause       = 10 * time.Millisecond
+	migrationPause    = 50 * time.Millisecond
+)
+
+// AutoReplicas makes the sender demand the replicas that have acknowledged lately.
+const AutoReplicas = -1
+
+// Config is what a Sender needs from its Locker.
+type Config struct {
+	Prefix   string
+	Replicas int
+	Tasks    *task.Group
+	Warn     func(msg string, args ...any)
+}
+
+// A Sender serves one go-redis client. It has goroutines only while in use.
+type Sender struct {
+	Config
+	client      redis.UniversalClient
+	cluster     *redis.ClusterClient // nil unless the client is one
+	single      *node                // nil on a cluster
+	address     string
+	readTimeout time.Duration
+
+	nodes        sync.Map    // address to *node, on a cluster
+	mapLoaded    atomic.Bool // the cluster client knows its slots, so routing does no I/O
+	waitRejected atomic.Bool
+	closed       atomic.Bool
+}
+
+// A call is a request on its way.
+type call struct {
+	Request
+	done func(Result)
+
+	unsure  bool // an earlier try may have run
+	alone   bool // not to be merged, after a merged call failed
+	asking  bool // follows an ASK redirect
+	uncache bool // the script's source must be sent
+
+	resends, redirects, migrationWaits uint8
+}
+
+// Send queues the request and returns at once. Later it calls done, once, from
+// another goroutine; done must not block.
+func (s *Sender) Send(req Request, done func(Result)) {
+	s.route(&call{Request: req, done: done})
+}
+
+// Close makes goroutines leave as soon as they are idle. Send still works.
+func (s *Sender) Close() {
+	s.closed.Store(true)
+	s.eachNode(func(n *node) {
+		n.plain.dismissIdle()
+		n.acked.dismissIdle()
+	})
+}
+
+// Clustered reports whether keys in different slots need separate calls.
+func (s *Sender) Clustered() bool { return s.cluster != nil }
+
+// Address identifies the server or, where that can change, the client.
+func (s *Sender) Address() string { return s.address }
+
+// Stuck reports whether requests are piling up behind a node that is not answering.
+func (s *Sender) Stuck() bool { return s.single != nil && s.single.plain.stuck.Load() }
+
+// NeedsAck reports whether a write to key may need replicas' acknowledgement.
+func (s *Sender) NeedsAck(key string) bool {
+	n := s.knownNode(key)
+	return n == nil || !n.replicas.knownAlone()
+}
+
+// Primary returns the node that holds key. The client is nil if it is unknown.
+func (s *Sender) Primary(key string) (address string, client redis.UniversalClient) {
+	if s.cluster == nil {
+		return s.address, s.client
+	}
+	if n := s.knownNode(key); n != nil {
+		return n.options.Addr, n.client
+	}
+	return "", nil
+}
+
+func (c *call) finish(r Result) {
+	r.Unsure = c.unsure
+	c.done(r)
+}
+
+// fail decides what follows a try that ended in err: another try or the result.
+func (s *Sender) fail(c *call, from *node, merged bool, err error) {
+	switch {
+	case !fromServer(err):
+		s.reloadSlots()
+		// go-redis has already repeated a failed dial, and nothing was sent.
+		if failedDial(err) || !Passing(err) && s.cluster == nil {
+			c.finish(Result{Err: err})
+			return
+		}
+		c.unsure = true
+		s.resend(c, err)
+	case redis.HasErrorPrefix(err, "NOSCRIPT") && !c.uncache:
+		c.uncache = true
+		from.push(c)
+	case s.redirect(c, from, merged, err):
+	case merged && (redis.IsTryAgainError(err) || !Passing(err)):
+		// One request's fault must not fail the others, which may have run.
+		c.alone, c.unsure = true, c.unsure || !redis.IsTryAgainError(err)
+		s.route(c)
+	case redis.IsTryAgainError(err) && c.Migrating != nil:
+		c.Script, c.Keys, c.Migrating = c.Migrating, c.Keys[:1], nil
+		s.route(c)
+	case redis.IsTryAgainError(err) && c.Hasty:
+		c.finish(Result{Err: err})
+	case redis.IsTryAgainError(err) && c.migrationWaits < maxMigrationWaits:
+		c.migrationWaits++
+		s.routeAfter(migrationPause, c)
+	case notReady(err):
+		s.reloadSlots()
+		s.resend(c, err)
+	default:
+		c.finish(Result{Err: err})
+	}
+}
+
+func (s *Sender) resend(c *call, err error) {
+	if c.resends == maxResends {
+		c.finish(Result{Err: err})
+		return
+	}
+	pause := resendPause << c.resends
+	c.resends++
+	s.routeAfter(pause, c)
+}
+
+func (s *Sender) routeAfter(pause time.Duration, c *call) {
+	s.Tasks.Go(func() {
+		time.Sleep(pause)
+		s.route(c)
+	})
+}
