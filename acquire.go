@@ -1,0 +1,138 @@
+package distlock
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/distlock/distlock/internal/sender"
+)
+
+const (
+	opTryLock = "try lock"
+	opLock    = "lock"
+	opDo      = "do"
+)
+
+// lock serves TryLock, Lock, Do and their forms for several names, which must
+// be sorted and distinct.
+func (l *Locker) lock(ctx context.Context, op string, names []string, opts []Option) (*Lock, error) {
+	cfg, err := l.prepare(opts, lockOptions, names...)
+	switch {
+	case err != nil:
+	case op == opTryLock && cfg.maxWait > 0:
+		err = invalid("WithMaxWait is %v, but TryLock never waits; use Lock", cfg.maxWait)
+	case cfg.limit > 0 && l.single == nil:
+		err = errNoQuorum
+	}
+	if err != nil {
+		return nil, wrap(op, names[0], err)
+	}
+
+	started, waitCtx, wait := l.eventStart(), ctx, op != opTryLock && !cfg.oneTry()
+	if cfg.maxWait > 0 {
+		var cancel context.CancelFunc
+		waitCtx, cancel = context.WithTimeout(ctx, cfg.maxWait)
+		defer cancel()
+	}
+	var g grant
+	var others []claim
+	if len(names) == 1 {
+		g, err = l.obtain(waitCtx, names[0], cfg, wait)
+	} else {
+		g, others, err = l.obtainAll(waitCtx, names, cfg, wait)
+	}
+	if err != nil {
+		err = wrap(op, names[0], err)
+		l.observe(ctx, Event{Kind: EventRefused, Name: names[0], Err: err}, started)
+		return nil, err
+	}
+	return l.hold(ctx, cfg, g, others, op == opDo, started), nil
+}
+
+// obtain gets one name.
+func (l *Locker) obtain(ctx context.Context, name string, cfg *config, wait bool) (grant, error) {
+	if wait {
+		return l.waitFor(ctx, name, cfg)
+	}
+	g, err := l.try(ctx, name, cfg, true)
+	if errors.Is(err, ErrLocked) && cfg.limit == 0 {
+		return l.try(ctx, name, cfg, false) // the key may be no lock at all
+	}
+	return g, err
+}
+
+// try asks once, with a token of its own, so that undoing one try cannot touch the next.
+func (l *Locker) try(ctx context.Context, name string, cfg *config, plain bool) (grant, error) {
+	g := grant{claim: l.newClaim(name, cfg), lease: cfg.firstLease()}
+	_, err := l.takeOrUndo(ctx, &g, g.take(g.lease, plain), ErrLocked, g.release())
+	return g, err
+}
+
+// takeOrUndo completes g from the request's reply, or leaves nothing behind.
+// A refusal gives the error refused.
+func (l *Locker) takeOrUndo(ctx context.Context, g *grant, req sender.Request, refused error, undo sender.Request) (code int64, err error) {
+	r, err := l.take(ctx, g, req, func() { l.giveBack(undo) })
+	if err == nil && r.Refused() {
+		err = refused
+	}
+	// A quorum that refuses may still have granted on a minority.
+	if err != nil && (r.Unsure || r.Refused() && l.single == nil) {
+		l.undo(ctx, err, undo)
+	}
+	return r.Code(), err
+}
+
+// take sends a request that may make a holder, and on success completes g. If
+// the call is interrupted, take calls abandon. After any other error, the
+// result is Unsure if something may have been taken.
+func (l *Locker) take(ctx context.Context, g *grant, req sender.Request, abandon func()) (sender.Result, error) {
+	if err := l.interrupted(ctx); err != nil {
+		return sender.Result{Err: err}, err
+	}
+	var state struct {
+		progress sender.Progress
+		decided  atomic.Bool // by whichever comes first, the reply or the interruption
+	}
+	answer := make(chan sender.Result, 1)
+	req.Progress = &state.progress
+	l.redis.Send(req, func(r sender.Result) {
+		if state.decided.CompareAndSwap(false, true) {
+			answer <- r
+		} else if r.Code() > 0 || r.Unsure {
+			abandon() // again, since the first undo may have overtaken the request
+		}
+	})
+
+	var r sender.Result
+	select {
+	case r = <-answer:
+	case <-ctx.Done():
+	case <-l.open.Done():
+	}
+	if r.Reply == nil && r.Err == nil {
+		if !state.decided.CompareAndSwap(false, true) {
+			r = <-answer
+		} else {
+			if state.progress.Withdraw(); state.progress.Started() {
+				abandon()
+			}
+			err := l.interrupted(ctx)
+			return sender.Result{Err: err}, err
+		}
+	}
+	if g.since = r.Sent; r.Code() > 0 && time.Until(g.until()) <= 0 {
+		return sender.Result{Err: errTooLate, Unsure: true}, errTooLate
+	}
+	return r, failure(r)
+}
+
+// undo gives back what a call that failed with err may have taken. If Redis is
+// answering it waits, so that the caller's next try does not meet this one's key.
+func (l *Locker) undo(ctx context.Context, err error, undo ...sender.Request) {
+	answering := errors.Is(err, ErrNotReplicated) || errors.Is(err, errTooLate) || errors.Is(err, ErrLocked)
+	if !answering || l.call(ctx, releaseTimeout, undo...).Err != nil {
+		l.giveBack(undo...)
+	}
+}

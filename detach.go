@@ -1,0 +1,85 @@
+package distlock
+
+import (
+	"context"
+	"time"
+
+	"github.com/distlock/distlock/internal/sender"
+)
+
+// Detach leaves the lock in Redis for ttl, so that another process can take it
+// over with [Locker.Resume] and the returned token. It stops renewal and ends
+// the lock's context, also where it fails; it can then be tried again, or
+// Unlock can release the lock.
+func (l *Lock) Detach(ctx context.Context, ttl time.Duration) (token string, err error) {
+	switch err = checkPeriod("the TTL", ttl); {
+	case err != nil:
+	case l.locker.single == nil:
+		err = errNoQuorum
+	case len(l.others) > 0:
+		err = invalid("a lock on several names cannot be detached")
+	case l.config.minHold > 0:
+		err = invalid("a lock with WithMinHold cannot be detached, since its next holder would not keep that")
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	default:
+		err = l.detach(ctx, ttl)
+	}
+	if err != nil {
+		return "", wrap("detach", l.Name(), err)
+	}
+	return l.Token(), nil
+}
+
+func (l *Lock) detach(ctx context.Context, ttl time.Duration) error {
+	if done, err := l.beginExit(errDetached); done {
+		if err == nil {
+			err = errGivenUp
+		}
+		return err
+	}
+	l.mu.Lock()
+	// An Unlock that may yet land would pull the key from under the next holder's feet.
+	r := sender.Result{Err: l.lost}
+	if l.unsure {
+		r.Err = errGivenUp
+	}
+	l.mu.Unlock()
+	if r.Err == nil {
+		r = l.locker.call(ctx, releaseTimeout, l.claim.expire(ttl, sender.Keeps))
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.endExit(r)
+}
+
+// Resume takes over a lock that was detached with this token, and renews it
+// from then on. It swaps in a fresh token, so it succeeds only once; a lapsed,
+// used or wrong token gives [ErrLost]. A shared lock stays shared.
+func (l *Locker) Resume(ctx context.Context, name, token string, opts ...Option) (*Lock, error) {
+	cfg, err := l.prepareSingle(opts, leaseOptions, name)
+	if _, ours := ownerOf(token); err == nil && !ours {
+		err = errRemoved // without asking, or a foreign client's lock could be taken over
+	}
+	if err != nil {
+		return nil, wrap("resume", name, err)
+	}
+	started := l.eventStart()
+	g := grant{claim: l.newClaim(name, cfg), lease: cfg.firstLease()}
+	swap := func(to, from string, effect sender.Effect) sender.Request {
+		args := []any{to, from, g.lease.Milliseconds()}
+		return sender.Request{Script: swapScript, Keys: g.parts[:2], Args: args, Effect: effect}
+	}
+	// A failure swaps the old token back, so that the caller can try again.
+	const resumedShared = 2
+	code, err := l.takeOrUndo(ctx, &g, swap(g.token(), token, sender.Takes), errRemoved, swap(token, g.token(), sender.Frees))
+	if err != nil {
+		err = wrap("resume", name, err)
+		l.observe(ctx, Event{Kind: EventRefused, Name: name, Err: err}, started)
+		return nil, err
+	}
+	if code == resumedShared {
+		g.limit = noLimit
+	}
+	return l.hold(ctx, cfg, g, nil, false, started), nil
+}

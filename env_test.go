@@ -1,0 +1,274 @@
+package distlock_test
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/distlock/distlock"
+	"github.com/distlock/distlock/internal/memredis"
+	"github.com/distlock/distlock/internal/redistest"
+)
+
+const (
+	// patience is for what should happen at once. It is well below the default
+	// TTL, so that an expiry cannot pass for a release.
+	patience = 8 * time.Second
+	// shortTTL is for tests that sit out leases on the real clock of a busy machine.
+	shortTTL = 900 * time.Millisecond
+	name     = "job"
+)
+
+var bg = context.Background()
+
+// An env is one test's Redis, with shorthands that fail the test on an error.
+type env struct {
+	*deployment
+	t      *testing.T
+	redis  redis.UniversalClient // a bystander's client
+	client func() redis.UniversalClient
+	logs   logBuffer
+	memory *memredis.Server // inside a bubble
+}
+
+func newEnv(t *testing.T, d *deployment) *env {
+	e := &env{deployment: d, t: t, client: func() redis.UniversalClient { return d.connect(t, nil) }}
+	e.redis = e.client()
+	return e
+}
+
+// inBubble runs a test on synctest's clock, where time limits can be checked exactly.
+func inBubble(t *testing.T, test func(*testing.T, *env)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		server := memredis.Start(t)
+		client := server.Client()
+		test(t, &env{
+			deployment: &deployment{primaries: []*redis.Client{client}},
+			t:          t, redis: client, memory: server,
+			client: func() redis.UniversalClient { return server.Client() },
+		})
+	})
+}
+
+func (e *env) lockerOn(client redis.UniversalClient, opts ...distlock.Option) *distlock.Locker {
+	l := distlock.New(client, append([]distlock.Option{e.logs.option()}, opts...)...)
+	e.t.Cleanup(func() { require.NoError(e.t, l.Close()) })
+	return l
+}
+
+func (e *env) locker(opts ...distlock.Option) *distlock.Locker {
+	return e.lockerOn(e.client(), opts...)
+}
+
+// linked returns a Locker whose network the test controls. It is warm, so that
+// traps catch the test's requests and not a handshake.
+func (e *env) linked(opts ...distlock.Option) (*distlock.Locker, *redistest.Link) {
+	link := redistest.NewLink(e.t)
+	l := e.lockerOn(e.connect(e.t, link.Dial), opts...)
+	e.t.Cleanup(link.Cut) // or Close would wait for what the link holds
+	require.NoError(e.t, e.take(l, "{"+name+"}warm", distlock.WithTTL(time.Minute)).Unlock(bg))
+	link.ClearCommands()
+	return l, link
+}
+
+func (e *env) take(l *distlock.Locker, name string, opts ...distlock.Option) *distlock.Lock {
+	e.t.Helper()
+	lock, err := l.TryLock(bg, name, opts...)
+	require.NoError(e.t, err)
+	return lock
+}
+
+func (e *env) requireBusy(name string, opts ...distlock.Option) {
+	e.t.Helper()
+	_, err := e.locker().TryLock(bg, name, opts...)
+	require.ErrorIs(e.t, err, distlock.ErrLocked)
+}
+
+func (e *env) value(key string) string      { return e.redis.Get(bg, key).Val() }
+func (e *env) ttl(key string) time.Duration { return e.redis.PTTL(bg, key).Val() }
+
+// keys returns every key but the note on replicas, which belongs to no name.
+func (e *env) keys() (keys []string) {
+	for _, primary := range e.primaries {
+		found, err := primary.Keys(bg, "*").Result()
+		require.NoError(e.t, err)
+		keys = append(keys, found...)
+	}
+	return slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, "distlock:replicas") })
+}
+
+func (e *env) eventually(what string, condition func() bool) {
+	e.t.Helper()
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(2 * time.Millisecond) {
+		require.False(e.t, time.Now().After(deadline), "timed out waiting until %s", what)
+	}
+}
+
+func (e *env) awaitNoKeys() {
+	e.t.Helper()
+	e.eventually("no key is left", func() bool { return len(e.keys()) == 0 })
+}
+
+// queued counts the entries in a name's queue, dead or alive.
+func (e *env) queued(name string) int {
+	return int(e.redis.ZCount(bg, distlock.QueueKey(name), "(200000000000000", "+inf").Val())
+}
+
+func (e *env) awaitQueued(name string, n int) {
+	e.t.Helper()
+	e.eventually("the waiters are queued", func() bool { return e.queued(name) == n })
+}
+
+func (e *env) inspect(name string) distlock.State {
+	e.t.Helper()
+	state, err := e.locker().Inspect(bg, name)
+	require.NoError(e.t, err)
+	return state
+}
+
+// A wait is a Lock call that is under way.
+type wait struct {
+	t      *testing.T
+	done   chan struct{}
+	cancel context.CancelFunc
+	lock   *distlock.Lock
+	err    error
+}
+
+func (e *env) start(acquire func(context.Context) (*distlock.Lock, error)) *wait {
+	ctx, cancel := context.WithCancel(e.t.Context())
+	w := &wait{t: e.t, done: make(chan struct{}), cancel: cancel}
+	go func() {
+		defer close(w.done)
+		w.lock, w.err = acquire(ctx)
+	}()
+	return w
+}
+
+func (e *env) startLock(l *distlock.Locker, name string, opts ...distlock.Option) *wait {
+	return e.start(func(ctx context.Context) (*distlock.Lock, error) { return l.Lock(ctx, name, opts...) })
+}
+
+// enqueue starts a Lock call and returns once it has its place.
+func (e *env) enqueue(l *distlock.Locker, name string, opts ...distlock.Option) *wait {
+	e.t.Helper()
+	before := e.queued(name)
+	w := e.startLock(l, name, opts...)
+	e.awaitQueued(name, before+1)
+	return w
+}
+
+func (w *wait) granted() *distlock.Lock {
+	w.t.Helper()
+	receive(w.t, w.done)
+	require.NoError(w.t, w.err)
+	require.NoError(w.t, w.lock.Context().Err())
+	return w.lock
+}
+
+func (w *wait) failed() error {
+	w.t.Helper()
+	receive(w.t, w.done)
+	require.Nil(w.t, w.lock)
+	return w.err
+}
+
+func (w *wait) requireWaiting() {
+	w.t.Helper()
+	select {
+	case <-w.done:
+		require.FailNow(w.t, "the wait has ended", "error: %v", w.err)
+	default:
+	}
+}
+
+func receive[T any](t *testing.T, c <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-c:
+	case <-time.After(patience):
+		require.FailNow(t, "timed out")
+	}
+	return value
+}
+
+// async runs fn in a goroutine and returns a channel for its result.
+func async[T any](fn func() T) <-chan T {
+	result := make(chan T, 1)
+	go func() { result <- fn() }()
+	return result
+}
+
+func requireEnds(t *testing.T, ctx context.Context, cause error) { //nolint:revive // t comes first in a test helper
+	t.Helper()
+	receive(t, ctx.Done())
+	require.ErrorIs(t, context.Cause(ctx), cause)
+}
+
+// outlive waits until renewals have carried the lock d past its present lease.
+func (e *env) outlive(lock *distlock.Lock, d time.Duration) {
+	e.t.Helper()
+	goal := lock.Until().Add(d)
+	e.eventually("the lock is renewed", func() bool { return lock.Context().Err() != nil || lock.Until().After(goal) })
+	require.NoError(e.t, context.Cause(lock.Context()))
+}
+
+func cancelled() context.Context {
+	ctx, cancel := context.WithCancel(bg)
+	cancel()
+	return ctx
+}
+
+func nothing(context.Context) error { return nil }
+
+var setNX = redistest.Command("set", "NX")
+
+// The scripts about a token are told apart by what follows it.
+func scriptOn(token string, argsAfter int) redistest.Match {
+	return func(args []string) bool {
+		return redistest.Command("script")(args) && args[len(args)-1-argsAfter] == token
+	}
+}
+
+func releaseOf(lock *distlock.Lock) redistest.Match { return scriptOn(lock.Token(), 0) }
+func renewalOf(lock *distlock.Lock) redistest.Match { return scriptOn(lock.Token(), 2) }
+
+func countCommands(link *redistest.Link, match redistest.Match) int {
+	return len(slices.DeleteFunc(link.Commands(), func(args []string) bool { return !match(args) }))
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *logBuffer) option() distlock.Option {
+	return distlock.WithLogger(slog.New(slog.NewTextHandler(b, nil)))
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) count(phrase string) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return strings.Count(b.text.String(), phrase)
+}
+
+func (e *env) awaitLog(phrase string) {
+	e.t.Helper()
+	e.eventually("the log says "+phrase, func() bool { return e.logs.count(phrase) > 0 })
+}

@@ -1,0 +1,281 @@
+package distlock_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/distlock/distlock"
+	"github.com/distlock/distlock/internal/redistest"
+)
+
+func TestPromise09EveryCallReturnsWhileRedisHangs(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked(distlock.WithTTL(time.Minute))
+		lock, detached := e.take(l, name), e.take(l, "detached")
+		cold := e.lockerOn(e.connect(t, link.Dial))
+		t.Cleanup(link.Cut)
+		link.Silence()
+		calls := everyCall(l, "other", nothing)
+		calls["Extend"] = func(ctx context.Context) error { return lock.Extend(ctx, time.Minute) }
+		calls["Fence"] = func(ctx context.Context) error { return second(lock.Fence(ctx)) }
+		calls["Detach"] = func(ctx context.Context) error { return second(detached.Detach(ctx, time.Minute)) }
+		calls["cold"] = func(ctx context.Context) error { return second(cold.TryLock(ctx, name)) }
+		for call, run := range calls {
+			ctx, cancel := context.WithTimeout(bg, 20*time.Millisecond)
+			started := time.Now()
+			err := run(ctx)
+			cancel()
+			require.ErrorIs(t, err, context.DeadlineExceeded, call)
+			require.NotErrorIs(t, err, distlock.ErrLocked, call)
+			require.Less(t, time.Since(started), 2500*time.Millisecond, "%s waited for a timeout", call)
+		}
+	})
+}
+
+func TestPromise09CancelledAcquisitionIsGivenBack(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked(distlock.WithTTL(time.Hour))
+		for _, hold := range []func(redistest.Match) *redistest.Trap{link.HoldReply, link.HoldRequest} {
+			trap := hold(setNX)
+			w := e.startLock(l, name)
+			receive(t, trap.Sprung())
+			link.ClearCommands()
+			w.cancel()
+			require.ErrorIs(t, w.failed(), context.Canceled)
+			// A held request lands after the first undo.
+			e.eventually("an undo is sent", func() bool { return countCommands(link, redistest.Command("script")) > 0 })
+			e.awaitNoKeys()
+			trap.Release()
+			receive(t, trap.Answered())
+			e.awaitNoKeys()
+			assert.Zero(t, l.Remembered(), "nothing renews it")
+		}
+	})
+}
+
+func TestPromise09EndedContextSendsNothing(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked()
+		for call, run := range everyCall(l, name, nothing) {
+			require.ErrorIs(t, run(cancelled()), context.Canceled, call)
+		}
+		assert.Zero(t, countCommands(link, redistest.Command("script"))+countCommands(link, setNX))
+	})
+}
+
+func TestPromise10LostReplyToAcquire(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked()
+		trap := link.DropReply(setNX)
+		lock := e.take(l, name)
+		receive(t, trap.Sprung())
+		assert.Equal(t, lock.Token(), e.value(name))
+	})
+}
+
+func TestPromise10LostReplyToRelease(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked()
+		lock := e.take(l, name)
+		reply := link.HoldReply(releaseOf(lock))
+		unlocked := async(func() error { return lock.Unlock(bg) })
+		receive(t, reply.Sprung())
+		rival := e.take(e.locker(), name)
+		reply.Drop()
+		require.NoError(t, receive(t, unlocked))
+		assert.Equal(t, rival.Token(), e.value(name))
+	})
+}
+
+func TestPromise10LostReplyToJoiningTheQueue(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked()
+		holder := e.take(e.locker(), name)
+		trap := link.DropReply(redistest.Command("script", distlock.QueueKey(name)))
+		first := e.enqueue(l, name)
+		receive(t, trap.Sprung())
+		next := e.enqueue(e.locker(), name)
+		require.NoError(t, holder.Unlock(bg))
+		require.NoError(t, first.granted().Unlock(bg))
+		require.NoError(t, next.granted().Unlock(bg))
+		e.awaitNoKeys()
+	})
+}
+
+func TestPromise11UnlockWorksWithACancelledContextAndTwice(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		lock := e.take(e.locker(), name)
+		require.NoError(t, lock.Unlock(cancelled()))
+		assert.Empty(t, e.keys())
+		rival := e.take(e.locker(), name)
+		require.NoError(t, lock.Unlock(bg))
+		assert.Equal(t, rival.Token(), e.value(name))
+	})
+}
+
+func TestPromise11UnlockCanBeTriedAgain(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked(distlock.WithTTL(time.Minute))
+		for _, fault := range []func(){link.Silence, link.Cut} {
+			lock := e.take(l, name)
+			fault()
+			err := receive(t, async(func() error { return lock.Unlock(bg) }))
+			require.Error(t, err)
+			require.NotErrorIs(t, err, distlock.ErrLost)
+			link.Heal()
+			e.eventually("Unlock works", func() bool { return lock.Unlock(bg) == nil })
+			assert.Empty(t, e.keys())
+		}
+	})
+}
+
+func TestPromise11UnlocksRacingAFailingRenewalAgree(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked(distlock.WithTTL(shortTTL))
+		for _, deleted := range []bool{false, true, false, true} {
+			lock := e.take(l, name)
+			renewal := link.HoldRequest(renewalOf(lock))
+			receive(t, renewal.Sprung())
+			if deleted {
+				e.redis.Del(bg, name)
+			}
+			a, b := async(func() error { return lock.Unlock(bg) }), async(func() error { return lock.Unlock(bg) })
+			renewal.Drop()
+			assert.Equal(t, receive(t, a), receive(t, b))
+			assert.Empty(t, e.keys())
+		}
+	})
+}
+
+func TestPromise12BusyWaitMatchesLockedAndTheContext(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		e.take(e.locker(), name)
+		w := e.enqueue(e.locker(), name)
+		w.cancel()
+		require.ErrorIs(t, w.failed(), distlock.ErrLocked)
+		require.ErrorIs(t, w.err, context.Canceled)
+		var detail *distlock.Error
+		require.ErrorAs(t, w.err, &detail)
+		assert.Equal(t, []string{"lock", name}, []string{detail.Op, detail.Name})
+	})
+}
+
+func TestPromise12OutageIsNeverErrLocked(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked()
+		e.take(e.locker(), name)
+		w := e.enqueue(l, name)
+		link.Cut()
+		for _, err := range []error{second(l.TryLock(bg, name)), e.startLock(l, name).failed()} {
+			require.Error(t, err)
+			require.NotErrorIs(t, err, distlock.ErrLocked)
+		}
+		e.awaitLog("cannot reach a lock's queue")
+		w.cancel()
+		require.ErrorIs(t, w.failed(), context.Canceled)
+		require.NotErrorIs(t, w.err, distlock.ErrLocked)
+	})
+}
+
+func TestPromise12QueuedWaiterRidesAnOutageOut(t *testing.T) {
+	inBubble(t, func(t *testing.T, e *env) {
+		e.take(e.locker(), name)
+		w := e.enqueue(e.locker(), name)
+		e.memory.SetDown(true)
+		time.Sleep(time.Minute)
+		w.requireWaiting()
+		e.memory.SetDown(false)
+		w.granted()
+	})
+}
+
+func TestPromise12ClosedClientEndsAWait(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		client := e.client()
+		e.take(e.locker(), name)
+		w := e.enqueue(e.lockerOn(client), name)
+		require.NoError(t, client.Close())
+		require.ErrorIs(t, w.failed(), redis.ErrClosed)
+	})
+}
+
+func TestPromise13CloseEndsWaitersAndContextsButDeletesNothing(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		client := e.client()
+		l := e.lockerOn(client)
+		lock := e.take(l, name)
+		w := e.enqueue(l, name)
+		require.NoError(t, l.Close())
+
+		require.ErrorIs(t, w.failed(), distlock.ErrClosed)
+		assert.Zero(t, e.queued(name))
+		require.ErrorIs(t, context.Cause(lock.Context()), distlock.ErrClosed)
+		assert.Equal(t, lock.Token(), e.value(name))
+		for call, run := range everyCall(l, "other", nothing) {
+			require.ErrorIs(t, run(bg), distlock.ErrClosed, call)
+		}
+		require.ErrorIs(t, lock.Extend(bg, time.Hour), distlock.ErrClosed)
+		require.NoError(t, lock.Unlock(bg))
+		assert.Empty(t, e.keys())
+		require.NoError(t, client.Ping(bg).Err())
+	})
+}
+
+func TestPromise13OnlyARunningFunctionIsRenewedAfterClose(t *testing.T) {
+	inBubble(t, func(t *testing.T, e *env) {
+		l := e.locker()
+		e.take(l, "plain")
+		require.NoError(t, l.Do(bg, name, func(ctx context.Context) error {
+			require.NoError(t, l.Close())
+			requireEnds(t, ctx, distlock.ErrClosed)
+			time.Sleep(time.Minute)
+			assert.Equal(t, []string{name}, e.keys())
+			return nil
+		}))
+		assert.Empty(t, e.keys())
+	})
+}
+
+// This test is not parallel, so every goroutine of the library is its own.
+func TestPromise13NoGoroutineIsLeftWhenClosedOrIdle(t *testing.T) {
+	e := newEnv(t, startMini(t))
+	ours := func() bool {
+		stacks := make([]byte, 1<<22)
+		return strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "distlock/internal/task")
+	}
+	contend := func(l *distlock.Locker) {
+		var wg sync.WaitGroup
+		for i := range 20 {
+			wg.Go(func() { assert.NoError(t, l.Do(bg, fmt.Sprint(i%2), nothing)) })
+		}
+		wg.Wait()
+		lock := e.take(l, name)
+		w := e.enqueue(l, name)
+		require.True(t, ours())
+		require.NoError(t, lock.Unlock(bg))
+		require.NoError(t, w.granted().Unlock(bg))
+	}
+	contend(e.locker())
+	e.eventually("the idle Locker has stopped", func() bool { return !ours() })
+
+	l := e.locker()
+	contend(l)
+	require.NoError(t, l.Close())
+	goleak.VerifyNone(t, append(notOurs,
+		goleak.IgnoreAnyFunction("testing.(*T).Parallel"),
+		goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).servePeer"),
+		goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).servePeer.func2"),
+		goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).serve"),
+		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/maintnotifications.(*CircuitBreakerManager).cleanupLoop"),
+	)...)
+}
