@@ -47,13 +47,13 @@ var (
 
 	redsyncDefault = contender{"redsync", reference, connectRedsync(defaultPool)}
 	redsyncPooled  = contender{"redsync, large pool", reference, connectRedsync(largePool, redsync.WithFailFast(true))}
-	redsyncPiped   = contender{"redsync, auto-pipelined", reference, connectRedsync(autoPipeline, redsync.WithFailFast(true))}
+	redsyncPiped   = contender{"redsync, auto-pipelined", experiment, connectRedsync(autoPipeline, redsync.WithFailFast(true))}
 	redsyncEager   = contender{"redsync, 1 ms retries", reference, connectRedsync(largePool, redsync.WithRetryDelay(quickRetry))}
 
 	// By default redislock does not wait at all; its examples retry every 100 ms.
 	redislockDefault = contender{"redislock", reference, connectRedislock(defaultPool, 100*time.Millisecond)}
 	redislockPooled  = contender{"redislock, large pool", reference, connectRedislock(largePool, quickRetry)}
-	redislockPiped   = contender{"redislock, auto-pipelined", reference, connectRedislock(autoPipeline, quickRetry)}
+	redislockPiped   = contender{"redislock, auto-pipelined", experiment, connectRedislock(autoPipeline, quickRetry)}
 	redislockEager   = contender{"redislock, 1 ms retries", reference, redislockPooled.connect}
 
 	rueidisDefault = contender{"rueidislock", reference, connectRueidis(rueidislock.LockerOption{})}

@@ -96,7 +96,7 @@ func fence(ctx context.Context, l *distlock.Locker, name string) error {
 }
 
 func runTick(ctx context.Context, l *distlock.Locker, job string) error {
-	ran, err := l.RunTick(ctx, job, time.Now(), nothing)
+	ran, err := l.RunTick(ctx, job, time.Now().Truncate(time.Second), nothing)
 	if err == nil && !ran {
 		return fmt.Errorf("the first tick of %q did not run", job)
 	}

@@ -41,9 +41,10 @@ type scenario func(ctx context.Context, l *lab, s *site, c contender) (sample, e
 type role int
 
 const (
-	subject   role = iota // the numerator
-	reference             // the best of these is the denominator
-	bystander             // only shown
+	subject    role = iota // the numerator
+	reference              // the best of these is the denominator
+	experiment             // a reference that relies on an experimental feature
+	bystander              // only shown
 )
 
 type entrant struct {
@@ -73,10 +74,10 @@ type workload struct {
 // sized returns a workload that compares distlock with itself at a smaller size.
 func sized(name, unit string, small, large int, at func(size int) scenario) workload {
 	entrantOf := func(size int, r role) entrant {
-		return entrant{contender{name: fmt.Sprintf("distlock, %d %s", size, unit), role: r}, at(size)}
+		return entrant{contender{name: fmt.Sprintf("distlock, %s %s", number(float64(size)), unit), role: r}, at(size)}
 	}
 	return workload{
-		name: name, title: fmt.Sprintf("%d %s against %d", large, unit, small),
+		name: name, title: fmt.Sprintf("%s %s against %s", number(float64(large)), unit, number(float64(small))),
 		entrants: []entrant{entrantOf(small, reference), entrantOf(large, subject)},
 	}
 }
@@ -147,21 +148,23 @@ func median(values []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// best returns the best value of m in a role, and who reached it. The value is
-// NaN if nobody in that role ran.
-func (r result) best(m metric, in role) (value float64, name string) {
+// best returns the best value of m among some roles, and who reached it. The
+// value is NaN if nobody in those roles ran.
+func (r result) best(m metric, among ...role) (value float64, name string) {
 	value = math.NaN()
 	for i, e := range r.entrants {
 		v := r.medians[i][m]
-		if e.role == in && (math.IsNaN(value) || m.higherIsBetter && v > value || !m.higherIsBetter && v < value) {
+		if slices.Contains(among, e.role) && (math.IsNaN(value) || m.higherIsBetter && v > value || !m.higherIsBetter && v < value) {
 			value, name = v, e.name
 		}
 	}
 	return value, name
 }
 
-func (r result) ratio(m metric) float64 {
+func (r result) ratio(m metric) float64 { return r.ratioTo(m, reference, experiment) }
+
+func (r result) ratioTo(m metric, others ...role) float64 {
 	ours, _ := r.best(m, subject)
-	theirs, _ := r.best(m, reference)
+	theirs, _ := r.best(m, others...)
 	return ours / theirs
 }

@@ -31,7 +31,7 @@ func (r result) details() string {
 		}
 		rows = append(rows, row)
 	}
-	if _, rival := r.best(r.metrics[0], reference); rival != "" {
+	if _, rival := r.best(r.metrics[0], reference, experiment); rival != "" {
 		rows = append(rows, ratios)
 	}
 	return table(fmt.Sprintf("%s (`%s`)", r.title, r.name), header, rows)
@@ -43,9 +43,11 @@ func summary(results []result) string {
 	for _, r := range results {
 		m := r.metrics[0]
 		ours, _ := r.best(m, subject)
-		theirs, rival := r.best(m, reference)
+		theirs, rival := r.best(m, reference, experiment)
 		if !r.terse {
-			headlines = append(headlines, []string{r.title, m.name, number(ours), number(theirs), rival, times(r.ratio(m)), r.goal})
+			headlines = append(headlines, []string{
+				r.title, m.name, number(ours), number(theirs), rival, times(r.ratio(m)), times(r.ratioTo(m, reference)), r.goal,
+			})
 			continue
 		}
 		largeCPU, _ := r.best(redisCPU, subject)
@@ -53,7 +55,7 @@ func summary(results []result) string {
 		terse = append(terse, []string{r.name, r.title, number(theirs), number(ours), times(r.ratio(m)), number(smallCPU), number(largeCPU)})
 	}
 	return table("Features", []string{"Feature", "Sizes", "small, locks/s", "large, locks/s", "Ratio", "small, Redis µs/lock", "large, Redis µs/lock"}, terse) +
-		table("Summary", []string{"Workload", "Measure", "distlock", "Best other", "Which", "Ratio", "Goal"}, headlines)
+		table("Summary", []string{"Workload", "Measure", "distlock", "Best other", "Which", "Ratio", "Without auto-pipelining", "Goal"}, headlines)
 }
 
 func table(title string, header []string, rows [][]string) string {
