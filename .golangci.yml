@@ -13,6 +13,12 @@ linters:
     - wastedassign
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # Test bodies share a signature, and helpers name the lock that they act on.
+      - path: _test\.go
+        text: "unused-parameter: parameter 't'|always receives"
+      - path: example_test\.go
+        text: "Unlock` is not checked"
 formatters:
   enable: [gofmt]
 issues:

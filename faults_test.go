@@ -195,7 +195,7 @@ func TestPromise12QueuedWaiterRidesAnOutageOut(t *testing.T) {
 		time.Sleep(time.Minute)
 		w.requireWaiting()
 		e.memory.SetDown(false)
-		w.granted()
+		assert.Equal(t, w.granted().Token(), e.value(name))
 	})
 }
 

@@ -47,6 +47,7 @@ func TestPromise05KeptWhenOneRenewalFails(t *testing.T) {
 		e.awaitLog("could not renew")
 		link.Heal()
 		e.outlive(lock, time.Second)
+		assert.Equal(t, lock.Token(), e.value(name))
 	})
 }
 

@@ -18,7 +18,8 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 
 // List streams the state of this library's locks and jobs under the prefix, each
 // once and in no order, from every primary. It knows them by their format, and
-// shows no other data. It ends after the first error.
+// shows no other data: a foreign holder of a name that has waiters or a job
+// comes without its token. It ends after the first error.
 //
 // It uses SCAN, so it takes time in proportion to all the keys on the server,
 // and may miss a lock that is taken meanwhile.
@@ -91,6 +92,9 @@ func (l *Locker) statesOf(keys []string, seen map[string]bool) ([]State, error) 
 		case err != nil:
 			return nil, r.Err
 		case state.LastRun != nil, state.Waiters > 0, state.Kind == KindExclusive, state.Kind == KindShared:
+			if state.Kind == KindForeign {
+				state.Holders[0].Token = "" // it could be anyone's data
+			}
 			states = append(states, state)
 		}
 	}

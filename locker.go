@@ -29,11 +29,11 @@ type Locker struct {
 	single *sender.Sender // the same as redis; nil on a quorum
 	queue  *queue.Queue   // nil on a quorum
 
-	open    context.Context // ends at Close
-	shut    context.CancelFunc
-	leases  alarm.Clock[*Lock]
-	tasks   task.Group
-	reports task.Serial
+	open         context.Context // ends at Close
+	shut         context.CancelFunc
+	leases       alarm.Clock[*Lock]
+	tasks        task.Group
+	logs, events task.Serial
 
 	wallClock func() time.Time
 }
@@ -57,10 +57,9 @@ func newLocker(opts []Option) *Locker {
 	l := &Locker{wallClock: time.Now}
 	l.open, l.shut = context.WithCancel(context.Background())
 	l.leases.Ring = (*Lock).tend
-	l.reports.Group = &l.tasks
-	l.reports.Dropped = func(n int) {
-		l.logger().Warn("distlock: dropped events and log lines, because the observer or logger is too slow", "count", n)
-	}
+	l.logs.Group, l.events.Group = &l.tasks, &l.tasks
+	l.logs.Dropped = func(n int) { l.warn("distlock: the logger is too slow; dropped lines", "count", n) }
+	l.events.Dropped = func(n int) { l.warn("distlock: the observer is too slow; dropped events", "count", n) }
 	host, _ := os.Hostname() // the pid alone is still a hint
 	defaults := config{
 		ttl:      defaultTTL,
@@ -116,14 +115,13 @@ func (l *Locker) Do(ctx context.Context, name string, fn func(context.Context) e
 //
 // An idle Locker has no goroutines, so forgetting Close leaks nothing.
 func (l *Locker) Close() error {
-	if l.err != nil {
-		return nil
-	}
 	l.shut()
 	for _, lock := range l.leases.Owners() {
 		lock.tend()
 	}
-	l.redis.Close()
+	if l.err == nil {
+		l.redis.Close()
+	}
 	l.tasks.Wait(releaseTimeout)
 	return nil
 }
@@ -185,5 +183,5 @@ func (l *Locker) logger() *slog.Logger { return cmp.Or(l.config.logger, slog.Def
 
 // warn logs without blocking, for code that renewals depend on.
 func (l *Locker) warn(msg string, args ...any) {
-	l.reports.Go(func() { l.logger().Warn(msg, args...) })
+	l.logs.Go(func() { l.logger().Warn(msg, args...) })
 }

@@ -65,7 +65,7 @@ func (l *Locker) observe(ctx context.Context, e Event, started time.Time) {
 func (l *Locker) report(ctx context.Context, e Event, started time.Time) {
 	e.Time = time.Now()
 	e.Duration = e.Time.Sub(started)
-	l.reports.Go(func() { l.config.observer(ctx, e) })
+	l.events.Go(func() { l.config.observer(ctx, e) })
 }
 
 func (l *Lock) observe(kind EventKind, started time.Time, err error) {

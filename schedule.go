@@ -141,7 +141,7 @@ func checkSchedule(s Schedule, now time.Time) error {
 		return nil
 	case !next.After(now):
 		return errNotAdvancing(now, next)
-	case !s.Next(next.Add(-time.Nanosecond)).Equal(next):
+	case !s.Next(next.UTC().Add(-time.Nanosecond)).Equal(next):
 		return invalid("the schedule counts from the time at which it is asked, so replicas cannot agree on its ticks; use distlock.Every")
 	default:
 		return checkTick(next)

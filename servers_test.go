@@ -163,7 +163,7 @@ func realServer(t *testing.T, test func(*testing.T, *env)) {
 }
 
 // ownServer starts a standalone server for a test that changes its settings.
-func ownServer(t *testing.T, args ...string) *env {
+func ownServer(t *testing.T) *env {
 	t.Parallel()
-	return newEnv(t, standalone(redistest.NewServer(t, args...)))
+	return newEnv(t, standalone(redistest.NewServer(t)))
 }

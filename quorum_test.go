@@ -1,0 +1,176 @@
+package distlock_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/distlock/distlock"
+	"github.com/distlock/distlock/internal/redistest"
+)
+
+// A quorumEnv is independent servers, each behind a link. Its own env is the first's.
+type quorumEnv struct {
+	*env
+	nodes []*env
+	links []*redistest.Link
+}
+
+func eachQuorum(t *testing.T, size int, test func(*testing.T, *quorumEnv)) {
+	if topology != "" && topology != "standalone" {
+		t.Skip("a quorum is made of standalone servers")
+	}
+	t.Parallel()
+	for server, start := range map[string]func(*testing.T) *deployment{"miniredis": startMini, "redis": borrowReal} {
+		t.Run(server, func(t *testing.T) {
+			t.Parallel()
+			q := &quorumEnv{}
+			for range size {
+				q.nodes, q.links = append(q.nodes, newEnv(t, start(t))), append(q.links, redistest.NewLink(t))
+			}
+			q.env = q.nodes[0]
+			test(t, q)
+		})
+	}
+}
+
+func (q *quorumEnv) locker(opts ...distlock.Option) *distlock.Locker {
+	var clients []redis.UniversalClient
+	for i, node := range q.nodes {
+		clients = append(clients, node.connect(q.t, q.links[i].Dial))
+	}
+	l := distlock.NewQuorum(clients, append(opts, q.logs.option())...)
+	q.t.Cleanup(func() {
+		for _, link := range q.links {
+			link.Cut()
+		}
+		require.NoError(q.t, l.Close())
+	})
+	return l
+}
+
+func (q *quorumEnv) awaitCopies(value string, n int) {
+	q.t.Helper()
+	q.eventually(fmt.Sprintf("%d nodes hold %q", n, value), func() bool {
+		copies := 0
+		for _, node := range q.nodes {
+			if node.value(name) == value {
+				copies++
+			}
+		}
+		return copies == n
+	})
+}
+
+func TestQuorumHoldsRenewsAndReleasesOnEveryNode(t *testing.T) {
+	eachQuorum(t, 3, func(t *testing.T, q *quorumEnv) {
+		lock := q.take(q.locker(), name, distlock.WithTTL(shortTTL))
+		q.awaitCopies(lock.Token(), 3)
+		q.outlive(lock, shortTTL)
+		require.ErrorIs(t, second(q.locker().TryLock(bg, name)), distlock.ErrLocked)
+		err := second(q.locker().Lock(bg, name, distlock.WithMaxWait(shortTTL)))
+		require.ErrorIs(t, err, distlock.ErrLocked)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+
+		leader := q.campaign(q.locker())
+		require.NoError(t, lock.Unlock(bg))
+		receive(t, leader.terms)
+		leader.resign()
+		q.awaitCopies("", 3)
+	})
+}
+
+func TestQuorumExcludesWithAMinorityDeadAndHung(t *testing.T) {
+	eachQuorum(t, 5, func(t *testing.T, q *quorumEnv) {
+		q.links[3].Cut()
+		q.links[4].Silence()
+		var inside atomic.Int32
+		var wg sync.WaitGroup
+		for range 3 {
+			l := q.locker()
+			wg.Go(func() {
+				for range 10 {
+					// The client's own timeout would take longer than this.
+					assert.NoError(t, l.Do(bg, name, func(context.Context) error {
+						assert.EqualValues(t, 1, inside.Add(1))
+						defer inside.Add(-1)
+						return q.redis.Ping(bg).Err()
+					}, distlock.WithMaxWait(patience)))
+				}
+			})
+		}
+		wg.Wait()
+		q.outlive(q.startLock(q.locker(), name, distlock.WithTTL(shortTTL)).granted(), shortTTL)
+	})
+}
+
+func TestQuorumCleansUpAfterAFailure(t *testing.T) {
+	eachQuorum(t, 3, func(t *testing.T, q *quorumEnv) {
+		l := q.locker(distlock.WithTTL(time.Hour))
+		q.nodes[0].redis.Set(bg, name, "foreign", time.Hour)
+		q.nodes[1].redis.Set(bg, name, "foreign", time.Hour)
+		require.ErrorIs(t, second(l.TryLock(bg, name)), distlock.ErrLocked)
+		q.awaitCopies("", 1)
+
+		q.links[0].Cut()
+		q.links[1].Cut()
+		err := second(l.TryLock(bg, name))
+		require.ErrorContains(t, err, "no majority")
+		require.NotErrorIs(t, err, distlock.ErrLocked)
+		q.awaitCopies("", 1)
+	})
+}
+
+func TestQuorumReleaseDoesNotOvertakeASlowNodesAcquisition(t *testing.T) {
+	eachQuorum(t, 3, func(t *testing.T, q *quorumEnv) {
+		slow := q.links[2].HoldRequest(setNX)
+		lock := q.take(q.locker(), name, distlock.WithTTL(time.Hour))
+		receive(t, slow.Sprung())
+		require.NoError(t, lock.Unlock(bg))
+		slow.Release()
+		receive(t, slow.Answered())
+		q.awaitCopies("", 3)
+	})
+}
+
+func TestQuorumLockIsLostWithItsMajority(t *testing.T) {
+	eachQuorum(t, 3, func(t *testing.T, q *quorumEnv) {
+		l := q.locker(distlock.WithTTL(shortTTL))
+		deleted, cutOff := q.take(l, name), q.take(l, "other")
+		q.awaitCopies(deleted.Token(), 3)
+		q.nodes[0].redis.Del(bg, name)
+		q.outlive(deleted, shortTTL)
+		q.nodes[1].redis.Del(bg, name)
+		requireEnds(t, deleted.Context(), distlock.ErrLost)
+
+		q.links[0].Silence()
+		q.links[1].Silence()
+		requireEnds(t, cutOff.Context(), distlock.ErrLost)
+	})
+}
+
+func TestQuorumRefusesWhatItCannotMakeSafe(t *testing.T) {
+	eachQuorum(t, 3, func(t *testing.T, q *quorumEnv) {
+		l := q.locker()
+		lock := q.take(l, "held")
+		all := everyCall(l, name, nothing)
+		for _, supported := range []string{"Do", "DoAll", "Lead"} {
+			require.NoError(t, all[supported](bg))
+		}
+		for _, call := range []string{"RunTick", "RunSchedule", "Resume", "Inspect", "List", "ForceUnlock"} {
+			require.ErrorIs(t, all[call](bg), errors.ErrUnsupported, call)
+		}
+		require.ErrorIs(t, second(l.Lock(bg, name, shared)), errors.ErrUnsupported)
+		require.ErrorIs(t, second(lock.Fence(bg)), errors.ErrUnsupported)
+		require.ErrorIs(t, second(lock.Detach(bg, time.Hour)), errors.ErrUnsupported)
+		require.NoError(t, lock.Unlock(bg))
+	})
+}
