@@ -79,7 +79,8 @@ func TestListShowsOurLocksAndJobsAndNoOtherData(t *testing.T) {
 		e.redis.HSet(bg, prefix+"hash:distlock:job:abcd", "tick", "1")
 		e.redis.Set(bg, prefix+"finished", "secret", time.Hour)
 		assert.ElementsMatch(t, []string{"exclusive\n", "{shared}", "finished", name}, listed(t, l))
-		for state := range l.List(bg) {
+		for state, err := range l.List(bg) {
+			require.NoError(t, err)
 			assert.NotContains(t, fmt.Sprint(state), "secret")
 		}
 	})
@@ -93,7 +94,8 @@ func TestListStreamsManyPagesAndCanStop(t *testing.T) {
 		}
 		assert.ElementsMatch(t, names, listed(t, l))
 		assert.NotPanics(t, func() {
-			for range l.List(bg) {
+			for _, err := range l.List(bg) {
+				require.NoError(t, err)
 				break
 			}
 		})

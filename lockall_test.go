@@ -101,11 +101,12 @@ func TestLockAllIsLostWithAnyName(t *testing.T) {
 }
 
 func TestLockAllStartsOverWhenAnEarlierNameIsLostWhileItWaits(t *testing.T) {
-	eachServer(t, func(t *testing.T, e *env) {
+	inBubble(t, func(t *testing.T, e *env) {
 		busy := e.take(e.locker(), "b")
 		w := e.startLockAll(e.locker(), []string{"a", "b"}, distlock.WithTTL(time.Minute))
 		e.awaitQueued("b", 1)
 		e.redis.Del(bg, "a")
+		time.Sleep(21 * time.Second) // its next renewal notices
 		require.NoError(t, busy.Unlock(bg))
 		assert.Equal(t, w.granted().Token(), e.value("a"))
 	})
