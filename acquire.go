@@ -3,7 +3,7 @@ package distlock
 import (
 	"context"
 	"errors"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/distlock/distlock/internal/sender"
@@ -66,14 +66,14 @@ func (l *Locker) obtain(ctx context.Context, name string, cfg *config, wait bool
 // try asks once, with a token of its own, so that undoing one try cannot touch the next.
 func (l *Locker) try(ctx context.Context, name string, cfg *config, plain bool) (grant, error) {
 	g := grant{claim: l.newClaim(name, cfg), lease: cfg.firstLease()}
-	_, err := l.takeOrUndo(ctx, &g, g.take(g.lease, plain), ErrLocked, g.release())
+	_, err := l.takeOrUndo(ctx, &g, g.take(plain), ErrLocked, g.release())
 	return g, err
 }
 
 // takeOrUndo completes g from the request's reply, or leaves nothing behind.
 // A refusal gives the error refused.
 func (l *Locker) takeOrUndo(ctx context.Context, g *grant, req sender.Request, refused error, undo sender.Request) (code int64, err error) {
-	r, err := l.take(ctx, g, req, func() { l.giveBack(undo) })
+	r, err := l.take(ctx, g, req, undo)
 	if err == nil && r.Refused() {
 		err = refused
 	}
@@ -85,47 +85,40 @@ func (l *Locker) takeOrUndo(ctx context.Context, g *grant, req sender.Request, r
 }
 
 // take sends a request that may make a holder, and on success completes g. If
-// the call is interrupted, take calls abandon. After any other error, the
+// the call is interrupted, take sees to the undo. After any other error, the
 // result is Unsure if something may have been taken.
-func (l *Locker) take(ctx context.Context, g *grant, req sender.Request, abandon func()) (sender.Result, error) {
+func (l *Locker) take(ctx context.Context, g *grant, req sender.Request, undo ...sender.Request) (sender.Result, error) {
 	if err := l.interrupted(ctx); err != nil {
-		return sender.Result{Err: err}, err
+		return sender.Result{}, err
 	}
-	var state struct {
-		progress sender.Progress
-		decided  atomic.Bool // by whichever comes first, the reply or the interruption
-	}
-	answer := make(chan sender.Result, 1)
-	req.Progress = &state.progress
-	l.redis.Send(req, func(r sender.Result) {
-		if state.decided.CompareAndSwap(false, true) {
-			answer <- r
-		} else if r.Code() > 0 || r.Unsure {
-			abandon() // again, since the first undo may have overtaken the request
-		}
-	})
-
-	var r sender.Result
+	box := l.mailboxes.Get()
+	req.Progress = new(sender.Progress)
+	l.redis.Send(req, box.Deliver)
 	select {
-	case r = <-answer:
+	case r := <-box.Result:
+		l.mailboxes.Put(box)
+		if g.since = r.Sent; r.Code() > 0 && time.Until(g.until()) <= 0 {
+			return sender.Result{Unsure: true}, errTooLate
+		}
+		return r, failure(r)
 	case <-ctx.Done():
 	case <-l.open.Done():
 	}
-	if r.Reply == nil && r.Err == nil {
-		if !state.decided.CompareAndSwap(false, true) {
-			r = <-answer
-		} else {
-			if state.progress.Withdraw(); state.progress.Started() {
-				abandon()
-			}
-			err := l.interrupted(ctx)
-			return sender.Result{Err: err}, err
+	if req.Progress.Withdraw(); req.Progress.Started() {
+		l.abandon(box, slices.Clone(undo))
+	}
+	return sender.Result{}, l.interrupted(ctx)
+}
+
+// abandon gives back what a request that is still out may take: at once, since
+// its reply may never come, and after the reply, since that undo may overtake it.
+func (l *Locker) abandon(box *sender.Mailbox, undo []sender.Request) {
+	l.giveBack(undo...)
+	l.tasks.Go(func() {
+		if r := <-box.Result; r.Code() > 0 || r.Unsure {
+			l.giveBack(undo...)
 		}
-	}
-	if g.since = r.Sent; r.Code() > 0 && time.Until(g.until()) <= 0 {
-		return sender.Result{Err: errTooLate, Unsure: true}, errTooLate
-	}
-	return r, failure(r)
+	})
 }
 
 // undo gives back what a call that failed with err may have taken. If Redis is

@@ -15,16 +15,19 @@ const releaseTimeout = 3 * time.Second
 type claim struct {
 	name  string
 	limit int
-	// parts holds the key, the queue's key and the token, boxed once for all requests.
-	parts *[3]any
+	// parts holds the key, the queue's key, the token, and the first lease and
+	// the limit that follow it in takeScript. Requests are slices of it.
+	parts *[5]any
 }
 
 func (l *Locker) newClaim(name string, cfg *config) claim {
-	return makeClaim(name, l.config.prefix+name, newToken(cfg.owner), cfg.limit)
+	c := makeClaim(name, l.config.prefix+name, newToken(cfg.owner), cfg.limit)
+	c.parts[3], c.parts[4] = cfg.firstLease().Milliseconds(), cfg.limit
+	return c
 }
 
 func makeClaim(name, key, token string, limit int) claim {
-	return claim{name: name, limit: limit, parts: &[3]any{key, queueKey(key), token}}
+	return claim{name: name, limit: limit, parts: &[5]any{key, queueKey(key), token}}
 }
 
 func (c claim) key() string   { return c.parts[0].(string) }
@@ -40,12 +43,9 @@ func (c claim) request(script byKind, effect sender.Effect, args ...any) sender.
 }
 
 // take asks for the lock: if plain, with SET NX where that will do.
-func (c claim) take(lease time.Duration, plain bool) sender.Request {
-	ms := any(lease.Milliseconds())
-	req := c.request(takeScript, sender.Takes, c.parts[2], ms, c.limit)
-	if plain && c.limit == 0 {
-		req.Plain = []any{"SET", c.parts[0], c.parts[2], "NX", "PX", ms}
-	}
+func (c claim) take(plain bool) sender.Request {
+	req := c.request(takeScript, sender.Takes, c.parts[2:]...)
+	req.SetNX = plain && c.limit == 0
 	return req
 }
 
@@ -61,7 +61,7 @@ func (c claim) expire(lease time.Duration, effect sender.Effect) sender.Request 
 }
 
 func (c claim) release() sender.Request {
-	req := sender.Request{Script: releaseScript.withQueue, Keys: c.parts[:2], Args: c.parts[2:], Effect: sender.Frees}
+	req := sender.Request{Script: releaseScript.withQueue, Keys: c.parts[:2], Args: c.parts[2:3], Effect: sender.Frees}
 	if c.limit == 0 {
 		req.Migrating = releaseScript.withoutQueue
 	}
@@ -90,11 +90,11 @@ func (l *Locker) sendAll(reqs []sender.Request, done func(sender.Result)) {
 	}
 	var mu sync.Mutex
 	var worst sender.Result
-	pending, sent := len(reqs), time.Now()
+	pending, total, sent := len(reqs), len(reqs), time.Now()
 	collect := func(r sender.Result) {
 		mu.Lock()
 		defer mu.Unlock()
-		if pending == len(reqs) || severity(r) > severity(worst) || severity(worst) == 0 && r.Code() > worst.Code() {
+		if pending == total || severity(r) > severity(worst) || severity(worst) == 0 && r.Code() > worst.Code() {
 			worst = r
 		}
 		if pending--; pending == 0 {
@@ -121,7 +121,7 @@ func severity(r sender.Result) int {
 
 // call sends requests that take nothing, and waits for the worst result.
 func (l *Locker) call(ctx context.Context, timeout time.Duration, reqs ...sender.Request) sender.Result {
-	return sender.Await(ctx, timeout, func(done func(sender.Result)) { l.sendAll(reqs, done) })
+	return l.mailboxes.Await(ctx, timeout, func(done func(sender.Result)) { l.sendAll(reqs, done) })
 }
 
 func (l *Locker) releaseOrphan(key, token string, limit int) {
@@ -130,10 +130,11 @@ func (l *Locker) releaseOrphan(key, token string, limit int) {
 
 // giveBack undoes, in the background, what a failed call may have taken.
 func (l *Locker) giveBack(undo ...sender.Request) {
+	key := undo[0].Key()
 	l.sendAll(undo, func(r sender.Result) {
 		if r.Err != nil {
 			l.warn("distlock: could not give back a lock; if it was taken, it lasts one TTL",
-				"key", undo[0].Key(), "error", r.Err)
+				"key", key, "error", r.Err)
 		}
 	})
 }

@@ -92,7 +92,7 @@ func (l *Locker) ForceUnlock(ctx context.Context, name, token string) error {
 		return wrap("force unlock", name, err)
 	}
 	c := makeClaim(name, l.config.prefix+name, token, 0)
-	r := l.call(ctx, sender.NoTimeout, sender.Request{Script: forceScript, Keys: c.parts[:2], Args: c.parts[2:], Effect: sender.Frees})
+	r := l.call(ctx, sender.NoTimeout, sender.Request{Script: forceScript, Keys: c.parts[:2], Args: c.parts[2:3], Effect: sender.Frees})
 	err := failure(r)
 	switch {
 	case err != nil:

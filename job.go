@@ -121,12 +121,11 @@ func (t *tickRun) run(ctx context.Context) (ran bool, err error) {
 // step claims the tick once and acts on the reply. err is the result if there is no other step.
 func (t *tickRun) step(ctx context.Context, started time.Time) (again bool, err error) {
 	g := grant{claim: t.claim, lease: t.config.firstLease()}
-	giveBack := t.giveBackRequests()
 	r, err := t.take(ctx, &g, sender.Request{
 		Script: claimTickScript, Effect: sender.Takes,
 		Keys: []any{g.key(), recordKey(g.key())},
 		Args: []any{g.token(), g.lease.Milliseconds(), t.tick.UnixMilli(), t.config.attempts, t.config.retention.Milliseconds(), t.catchingUp},
-	}, func() { t.giveBack(giveBack...) })
+	}, t.giveBackRequests()...)
 	t.mayHold = t.mayHold || r.Unsure || r.Code() == tickClaimed
 	persistent := t.standingBy || !t.nextDue.IsZero()
 	if err != nil {

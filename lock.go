@@ -137,7 +137,7 @@ func (l *Lock) ask(ctx context.Context, build func(claim) sender.Request) (sende
 }
 
 func (l *Lock) requests(build func(claim) sender.Request) []sender.Request {
-	reqs := append(make([]sender.Request, 0, 1+len(l.others)), build(l.claim))
+	reqs := []sender.Request{build(l.claim)}
 	for _, c := range l.others {
 		reqs = append(reqs, build(c))
 	}

@@ -32,6 +32,7 @@ type Locker struct {
 	open         context.Context // ends at Close
 	shut         context.CancelFunc
 	leases       alarm.Clock[*Lock]
+	mailboxes    sender.Mailboxes
 	tasks        task.Group
 	logs, events task.Serial
 

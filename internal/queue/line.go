@@ -65,7 +65,7 @@ func (l *line) run() {
 		kick := l.kick
 		if b.args != nil {
 			req := sender.Request{Script: l.Script, Keys: l.keys, Args: b.args, Hasty: true}
-			r := sender.Await(context.Background(), patience, func(done func(sender.Result)) { l.Sender.Send(req, done) })
+			r := l.mailboxes.Await(context.Background(), patience, func(done func(sender.Result)) { l.Sender.Send(req, done) })
 			if l.apply(b, r) {
 				answered = time.Now()
 			} else {

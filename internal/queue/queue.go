@@ -34,8 +34,9 @@ type Config struct {
 // A Queue serves one Locker.
 type Queue struct {
 	Config
-	id      string
-	started time.Time // stamps count from here
+	id        string
+	started   time.Time // stamps count from here
+	mailboxes sender.Mailboxes
 
 	mu          sync.Mutex
 	lines       map[string]*line

@@ -86,35 +86,31 @@ func (l *lane) summon() {
 }
 
 func (l *lane) work(w *worker) {
-	var batch []*call
+	b := &batch{merged: map[mergeKey]int{}}
 	for crowded := false; ; {
 		if crowded {
 			// Callers woken by the last batch are about to queue again.
 			runtime.Gosched()
 		}
-		batch = l.take(batch)
-		crowded = len(batch) > 1
-		roundTrip := l.node.flush(batch, l == &l.node.acked)
-		clear(batch)
-		l.rest(w, roundTrip)
+		l.take(b)
+		crowded = len(b.calls) > 1
+		l.rest(w, l.node.flush(b, l == &l.node.acked))
 		if !<-w.wake {
 			return
 		}
 	}
 }
 
-func (l *lane) take(buffer []*call) []*call {
+func (l *lane) take(b *batch) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	batch := l.queue
-	if len(batch) > maxBatch {
-		batch, l.queue = batch[:maxBatch:maxBatch], batch[maxBatch:]
+	if len(l.queue) > maxBatch {
+		b.calls, l.queue = append(b.calls, l.queue[:maxBatch]...), l.queue[maxBatch:]
 	} else {
-		l.queue = buffer[:0]
+		b.calls, l.queue = l.queue, b.calls
 	}
 	l.summoned = false
 	l.summon()
-	return batch
 }
 
 func (l *lane) rest(w *worker, roundTrip time.Duration) {

@@ -1,8 +1,6 @@
 package sender
 
 import (
-	"context"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -52,14 +50,14 @@ type Request struct {
 	Args   []any // the token first, unless the effect is Reads
 	Effect Effect
 
-	// Plain, if set, is a command sent in place of the script on the first
-	// try. Its OK counts as the reply 1, and its nil as 0.
-	Plain []any
+	// SetNX makes the first try SET key token NX PX ms in place of the script,
+	// with ms the second argument. Its OK counts as the reply 1, its nil as 0.
+	SetNX bool
+	// Hasty makes the request fail instead of waiting for a migration.
+	Hasty bool
 	// Migrating, if set, runs in place of the script, with the first key only,
 	// while a cluster refuses the keys together. Without it the request waits.
 	Migrating *Script
-	// Hasty makes the request fail instead of waiting for a migration.
-	Hasty bool
 	// Progress, if set, lets the caller follow and withdraw the request.
 	Progress *Progress
 }
@@ -98,43 +96,3 @@ func (r Result) Code() int64 {
 
 // Refused reports whether Redis answered, and the answer was not positive.
 func (r Result) Refused() bool { return r.Err == nil && r.Code() <= 0 }
-
-// NoTimeout leaves it to the client's own timeouts to end an Await.
-const NoTimeout = time.Duration(math.MaxInt64)
-
-// firstHedge is how long Await trusts one connection.
-const firstHedge = 500 * time.Millisecond
-
-// Await calls send and returns its result, or ctx's error when ctx ends or the
-// timeout passes. While no answer comes it calls send again, at
-// doubling intervals, because the connection that took the request may be hung.
-func Await(ctx context.Context, timeout time.Duration, send func(done func(Result))) Result {
-	if ctx.Err() != nil {
-		return Result{Err: ctx.Err()}
-	}
-	answers := make(chan Result, 1)
-	done := func(r Result) {
-		select {
-		case answers <- r:
-		default:
-		}
-	}
-	timer := time.NewTimer(firstHedge)
-	defer timer.Stop()
-	for waited, pause := time.Duration(0), firstHedge; ; {
-		send(done)
-		select {
-		case r := <-answers:
-			r.Unsure = r.Unsure || waited > 0
-			return r
-		case <-ctx.Done():
-			return Result{Err: ctx.Err(), Unsure: true}
-		case <-timer.C:
-		}
-		if waited += pause; waited >= timeout {
-			return Result{Err: ErrNoAnswer, Unsure: true}
-		}
-		pause = min(waited, timeout-waited)
-		timer.Reset(pause)
-	}
-}

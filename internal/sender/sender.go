@@ -66,8 +66,12 @@ type call struct {
 // Send queues the request and returns at once. Later it calls done, once, from
 // another goroutine; done must not block.
 func (s *Sender) Send(req Request, done func(Result)) {
-	s.route(&call{Request: req, done: done})
+	c := calls.Get().(*call)
+	c.Request, c.done = req, done
+	s.route(c)
 }
+
+var calls = sync.Pool{New: func() any { return new(call) }}
 
 // Close makes goroutines leave as soon as they are idle. Send still works.
 func (s *Sender) Close() {
@@ -104,9 +108,12 @@ func (s *Sender) Primary(key string) (address string, client redis.UniversalClie
 	return "", nil
 }
 
+// finish delivers the result and recycles c, which must not be used afterwards.
 func (c *call) finish(r Result) {
 	r.Unsure = c.unsure
 	c.done(r)
+	*c = call{}
+	calls.Put(c)
 }
 
 // fail decides what follows a try that ended in err: another try or the result.

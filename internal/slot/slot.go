@@ -28,14 +28,22 @@ func Of(key string) int {
 // Without a hash tag Redis hashes the whole key, and adding no braces cannot
 // create one. The checksum is linear, so the suffix is a table look-up.
 func Place(head, label string, slot int) string {
-	padded := crc(crc(crc(0, head), label), "\x00\x00\x00\x00")
-	suffix := suffixes()[int(padded%Count)^slot]
-	return head + label + string(suffix[:])
+	return place(head, crc(0, head), label, slot)
 }
 
 // Sibling returns a key that starts with key and shares its slot.
 func Sibling(key, label string) string {
-	return Place(key, label, Of(key))
+	if _, tagged := hashTag(key); tagged {
+		return Place(key, label, Of(key))
+	}
+	sum := crc(0, key)
+	return place(key, sum, label, int(sum%Count))
+}
+
+func place(head string, headSum uint16, label string, slot int) string {
+	padded := crc(crc(headSum, label), "\x00\x00\x00\x00")
+	suffix := suffixes()[int(padded%Count)^slot]
+	return head + label + string(suffix[:])
 }
 
 func hashTag(key string) (string, bool) {

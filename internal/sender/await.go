@@ -1,0 +1,72 @@
+package sender
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+)
+
+const (
+	// NoTimeout leaves it to the client's own timeouts to end an Await.
+	NoTimeout = time.Duration(math.MaxInt64)
+	// firstHedge is how long Await trusts one connection.
+	firstHedge = 500 * time.Millisecond
+)
+
+// A Mailbox receives a request's Result.
+type Mailbox struct {
+	Result chan Result
+	// Deliver is the function to give to Send. It drops a second result.
+	Deliver func(Result)
+	timer   *time.Timer
+}
+
+// Mailboxes recycles them, since they would be a third of what a lock allocates.
+// There is no global one, because channels cannot leave a synctest bubble.
+type Mailboxes struct{ pool sync.Pool }
+
+// Get returns an empty Mailbox.
+func (m *Mailboxes) Get() *Mailbox {
+	if box, ok := m.pool.Get().(*Mailbox); ok {
+		return box
+	}
+	results := make(chan Result, 1)
+	return &Mailbox{Result: results, timer: time.NewTimer(NoTimeout), Deliver: func(r Result) {
+		select {
+		case results <- r:
+		default:
+		}
+	}}
+}
+
+// Put recycles a Mailbox to which nothing more can be delivered.
+func (m *Mailboxes) Put(box *Mailbox) { m.pool.Put(box) }
+
+// Await calls send and returns its result, or an error when ctx ends or the
+// timeout passes. While no answer comes it calls send again, at doubling
+// intervals, because the connection that took the request may be hung.
+func (m *Mailboxes) Await(ctx context.Context, timeout time.Duration, send func(done func(Result))) Result {
+	if ctx.Err() != nil {
+		return Result{Err: ctx.Err()}
+	}
+	box := m.Get()
+	for waited, pause := time.Duration(0), firstHedge; waited < timeout; pause = min(waited, timeout-waited) {
+		box.timer.Reset(pause)
+		send(box.Deliver)
+		select {
+		case r := <-box.Result:
+			if box.timer.Stop(); waited > 0 {
+				r.Unsure = true
+			} else {
+				m.Put(box)
+			}
+			return r
+		case <-ctx.Done():
+			return Result{Err: ctx.Err(), Unsure: true}
+		case <-box.timer.C:
+			waited += pause
+		}
+	}
+	return Result{Err: ErrNoAnswer, Unsure: true}
+}
