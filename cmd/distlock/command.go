@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// A command is the program that runs under the lock.
+type command struct {
+	cmd       *exec.Cmd
+	killAfter time.Duration
+
+	mu    sync.Mutex // so that a signal either prevents the start or reaches the process
+	group *group
+}
+
+func findCommand(argv []string, killAfter time.Duration) (*command, error) {
+	// exec.Command looks up bare names only.
+	if _, err := exec.LookPath(argv[0]); err != nil {
+		return nil, cannotRun(err)
+	}
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return &command{cmd: cmd, killAfter: killAfter}, nil
+}
+
+func cannotRun(err error) error {
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return failure{exitNotFound, err}
+	}
+	return failure{exitCannotRun, err}
+}
+
+// relaySignals passes signals on to the command. One that comes before the
+// start ends the returned context instead.
+func (c *command) relaySignals(ctx context.Context) context.Context {
+	ctx, interrupt := context.WithCancelCause(ctx)
+	signals := make(chan os.Signal, len(relayedSignals))
+	for _, sig := range relayedSignals {
+		if !signal.Ignored(sig) { // the command must inherit nohup's choice
+			signal.Notify(signals, sig)
+		}
+	}
+	// A warning written to a closed pipe must not end the process that renews the lock.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	go func() {
+		for sig := range signals {
+			c.mu.Lock()
+			if c.group == nil {
+				interrupt(interruption(sig.(syscall.Signal)))
+			} else {
+				c.group.signal(sig.(syscall.Signal))
+			}
+			c.mu.Unlock()
+		}
+	}()
+	return ctx
+}
+
+// run returns when the command has exited, and stops it if ctx ends first.
+func (c *command) run(ctx context.Context, env []string) error {
+	// Linux sends the parent-death signal when the thread that forked exits.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := c.start(ctx, env); err != nil {
+		return err
+	}
+	stopped := make(chan struct{})
+	spare := context.AfterFunc(ctx, func() {
+		defer close(stopped)
+		c.group.stop(c.killAfter)
+	})
+	err := c.group.wait()
+	if !spare() {
+		<-stopped // the command's children may outlast it
+	}
+	return err
+}
+
+func (c *command) start(ctx context.Context, env []string) (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	c.cmd.Env = append(os.Environ(), env...)
+	if c.group, err = startGroup(c.cmd); err != nil {
+		return cannotRun(err)
+	}
+	return nil
+}

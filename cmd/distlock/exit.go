@@ -1,0 +1,89 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/distlock/distlock"
+)
+
+// The codes lie where sysexits.h and the shell put theirs, which few commands use.
+const (
+	exitFailed      = 1
+	exitUsage       = 64
+	exitUnreachable = 69
+	exitBusy        = 75
+	exitLost        = 76
+	exitCannotRun   = 126
+	exitNotFound    = 127
+	exitSignalBase  = 128
+)
+
+const exitCodes = `Exit codes, other than the command's own:
+  0      done, or with --every the period was taken already
+  1      check found a danger, or unlock found no such holder
+  64     a mistyped call
+  69     Redis is unreachable, or refused the request
+  75     the lock is busy
+  76     the lock was lost
+  126    the command cannot be run
+  127    the command was not found
+  128+N  ended by signal N`
+
+// A failure is an error that has an exit code of its own.
+type failure struct {
+	code int
+	error
+}
+
+// An exitStatus is the code, other than 0, with which the command exited.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// An interruption is the signal that ended the command, or the wait for the lock.
+type interruption syscall.Signal
+
+func (i interruption) Error() string { return "signal: " + syscall.Signal(i).String() }
+
+// exit reports err, unless the command has spoken for itself, and ends the process.
+func exit(err error) {
+	// A loss outranks however the command ended.
+	if loss, ok := errors.AsType[*distlock.Error](err); ok && errors.Is(loss, distlock.ErrLost) {
+		err = loss
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		os.Exit(int(status))
+	}
+	if sig, ok := errors.AsType[interruption](err); ok {
+		stopCallingScript(syscall.Signal(sig))
+		os.Exit(exitSignalBase + int(sig))
+	}
+	complain(err.Error())
+	if usage, ok := errors.AsType[usageError](err); ok {
+		fmt.Fprintln(os.Stderr, usage.hint)
+	}
+	if _, moved := redis.IsMovedError(err); moved {
+		fmt.Fprintln(os.Stderr, useClusterURL)
+	}
+	os.Exit(exitCode(err))
+}
+
+func exitCode(err error) int {
+	if f, ok := errors.AsType[failure](err); ok {
+		return f.code
+	}
+	switch _, mistyped := errors.AsType[usageError](err); {
+	case mistyped, errors.Is(err, distlock.ErrInvalid):
+		return exitUsage
+	case errors.Is(err, distlock.ErrLost):
+		return exitLost
+	case errors.Is(err, distlock.ErrLocked):
+		return exitBusy
+	}
+	return exitUnreachable
+}

@@ -1,0 +1,172 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/distlock/distlock"
+)
+
+const (
+	// replicaPatience outlasts the five seconds for which a lost replica pauses grants.
+	replicaPatience = 10 * time.Second
+	replicaPause    = 100 * time.Millisecond
+	// earlyStart puts the change of period midway between two of cron's minutes.
+	earlyStart = 30 * time.Second
+)
+
+var runCommand = subcommand{
+	name:     "run",
+	operands: "NAME -- COMMAND [ARG...]",
+	summary:  "Run a command while holding a lock, like flock across machines.",
+	examples: `  distlock run deploy -- ./deploy.sh production
+  distlock run --wait 0 --max-hold 2h backup -- ./backup.sh
+  distlock run --limit 3 encoders -- ffmpeg -i in.mov out.mp4
+  distlock run --every 1h report -- ./report.sh    # in the crontab of every host`,
+	declare: declareRun,
+}
+
+type runner struct {
+	wait, ttl, maxHold, every, killAfter time.Duration
+	owner                                string
+	shared                               bool
+	limit                                int
+	given                                map[string]bool
+}
+
+func declareRun(flags *flag.FlagSet) action {
+	r := runner{given: map[string]bool{}}
+	flags.DurationVar(&r.wait, "wait", 0, "give up after this `DURATION`, such as 30s; 0 tries once (default: wait for ever)")
+	flags.DurationVar(&r.ttl, "ttl", 0, "the `DURATION` for which a crashed holder blocks others (default 15s)")
+	flags.DurationVar(&r.maxHold, "max-hold", 0, "lose the lock, and stop the command, after this `DURATION`")
+	flags.DurationVar(&r.every, "every", 0, "run once in each `PERIOD` across all hosts, such as 1h")
+	flags.DurationVar(&r.killAfter, "kill-after", time.Second, "the `DURATION` from SIGTERM to SIGKILL when the lock is lost (default 1s)")
+	flags.StringVar(&r.owner, "owner", "", "the `TEXT` that shows who holds the lock (default HOST:PID)")
+	flags.BoolVar(&r.shared, "shared", false, "admit other shared holders, but no exclusive one")
+	flags.IntVar(&r.limit, "limit", 0, "admit up to `N` holders")
+	return func(ctx context.Context, s *server, operands []string) error {
+		flags.Visit(func(f *flag.Flag) { r.given[f.Name] = true })
+		if err := r.check(); err != nil {
+			return usageError{err.Error(), "Try 'distlock run --help'."}
+		}
+		return r.run(ctx, s.locker, operands[0], operands[2:])
+	}
+}
+
+func (r *runner) check() error {
+	const minLease = 10 * time.Millisecond
+	switch limited := r.given["limit"]; {
+	case r.given["every"] && (r.given["wait"] || r.shared || limited):
+		return errors.New("--every runs on one host and never waits, so it cannot go with --wait, --shared or --limit")
+	case r.given["every"] && (r.every < time.Second || r.every%time.Second != 0):
+		return errors.New("--every must be a whole number of seconds, such as 30s, 5m or 24h")
+	case r.shared && limited:
+		return errors.New("--shared has no limit and --limit has one; give only one of them")
+	case limited && r.limit < 1:
+		return errors.New("--limit must be at least 1")
+	case r.wait < 0, r.killAfter < 0:
+		return errors.New("--wait and --kill-after cannot be negative")
+	case r.given["ttl"] && r.ttl < minLease, r.given["max-hold"] && r.maxHold < minLease:
+		return fmt.Errorf("--ttl and --max-hold must be at least %v", minLease)
+	}
+	return nil
+}
+
+// options leaves to the library the default of each flag that was not given.
+func (r *runner) options(waitLeft time.Duration) (opts []distlock.Option) {
+	for name, option := range map[string]distlock.Option{
+		"wait":     distlock.WithMaxWait(max(waitLeft, 0)),
+		"ttl":      distlock.WithTTL(r.ttl),
+		"max-hold": distlock.WithMaxHold(r.maxHold),
+		"owner":    distlock.WithOwner(r.owner),
+		"limit":    distlock.WithLimit(r.limit),
+	} {
+		if r.given[name] {
+			opts = append(opts, option)
+		}
+	}
+	if r.shared {
+		opts = append(opts, distlock.Shared())
+	}
+	return opts
+}
+
+func (r *runner) run(ctx context.Context, locker *distlock.Locker, name string, argv []string) error {
+	// Found first, so that a host that lacks the command leaves the tick to one that has it.
+	cmd, err := findCommand(argv, r.killAfter)
+	if err != nil {
+		return err
+	}
+	ctx = cmd.relaySignals(ctx)
+
+	var entered bool
+	var result error
+	underLock := func(ctx context.Context) error {
+		entered = true
+		env, err := environment(ctx, name)
+		if err == nil {
+			err = cmd.run(ctx, env)
+		}
+		if cause := context.Cause(ctx); errors.Is(cause, distlock.ErrLost) {
+			return &distlock.Error{Op: "run", Name: name, Err: cause}
+		}
+		return err
+	}
+	started, patience := time.Now(), replicaPatience
+	if r.given["wait"] {
+		patience = r.wait
+	}
+	refusal := awaitReplicas(ctx, patience, func() error {
+		if opts := r.options(r.wait - time.Since(started)); r.every > 0 {
+			_, result = locker.RunTick(ctx, name, tickAt(started, r.every), underLock, opts...)
+		} else {
+			result = locker.Do(ctx, name, underLock, opts...)
+		}
+		if entered {
+			return nil
+		}
+		return result
+	})
+	return cmp.Or(context.Cause(ctx), refusal, result)
+}
+
+// tickAt returns the start of the period to which now belongs. A host that is
+// a little early counts as in the coming period, as its peers will.
+func tickAt(now time.Time, period time.Duration) time.Time {
+	return distlock.Every(period).Next(now.Add(min(earlyStart, period/2) - period))
+}
+
+// awaitReplicas calls try again, for as long as patience, while it fails for want of a replica.
+func awaitReplicas(ctx context.Context, patience time.Duration, try func() error) error {
+	for started := time.Now(); ; time.Sleep(replicaPause) {
+		err := try()
+		if !errors.Is(err, distlock.ErrNotReplicated) || ctx.Err() != nil || time.Since(started)+replicaPause >= patience {
+			return err
+		}
+	}
+}
+
+// environment describes the lock under which ctx's function runs.
+func environment(ctx context.Context, name string) ([]string, error) {
+	lock, _ := distlock.FromContext(ctx, name)
+	var fence int64
+	err := awaitReplicas(ctx, replicaPatience, func() (err error) {
+		fence, err = lock.Fence(ctx)
+		return err
+	})
+	var tick string // set even if empty, to hide that of an outer distlock
+	if t, ok := distlock.TickFromContext(ctx); ok {
+		tick = t.Format(time.RFC3339)
+	}
+	return []string{
+		"DISTLOCK_NAME=" + name,
+		"DISTLOCK_TOKEN=" + lock.Token(),
+		"DISTLOCK_FENCE=" + strconv.FormatInt(fence, 10),
+		"DISTLOCK_TICK=" + tick,
+	}, err
+}

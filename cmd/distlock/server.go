@@ -1,0 +1,92 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/distlock/distlock"
+)
+
+const inspectTimeout = 10 * time.Second
+
+const useClusterURL = "This server is part of a cluster: start the URL with redis+cluster or rediss+cluster."
+
+// A server is the Redis deployment that a call works on.
+type server struct {
+	client redis.UniversalClient
+	locker *distlock.Locker
+	prefix string
+}
+
+// openServer does no I/O.
+func openServer(rawURL, prefix string) (*server, error) {
+	if rawURL = cmp.Or(rawURL, os.Getenv("REDIS_URL")); rawURL == "" {
+		return nil, usageError{"no server was given", urlForms}
+	}
+	logging.Disable() // go-redis logs, unescaped, what its errors say anyway
+	client, err := newClient(rawURL)
+	if err != nil {
+		// Any part that the parser quotes may be a piece of the password.
+		return nil, usageError{"the server's URL is not valid, or has an unknown option", urlForms}
+	}
+	locker := distlock.New(client, distlock.WithPrefix(prefix), distlock.WithLogger(newLogger()))
+	return &server{client, locker, prefix}, nil
+}
+
+// inspect gives up on a silent server sooner than the library's resends would,
+// since a person is waiting.
+func (s *server) inspect(ctx context.Context, name string) (distlock.State, error) {
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	return s.locker.Inspect(ctx, name)
+}
+
+// close waits for what the Locker is giving back in the background.
+func (s *server) close() {
+	_ = s.locker.Close()
+	_ = s.client.Close()
+}
+
+var errBadURL = errors.New("bad URL")
+
+// newClient picks the topology by the scheme's suffix.
+func newClient(rawURL string) (redis.UniversalClient, error) {
+	u, err := url.Parse(rawURL)
+	// go-redis would take a missing host for localhost, and ignore the rest of a password after "#".
+	if err != nil || u.Hostname() == "" && u.Scheme != "unix" || u.Fragment != "" {
+		return nil, errBadURL
+	}
+	var topology string
+	u.Scheme, topology, _ = strings.Cut(u.Scheme, "+")
+	switch topology {
+	case "":
+		options, err := redis.ParseURL(u.String())
+		if err != nil {
+			return nil, err
+		}
+		return redis.NewClient(options), nil
+	case "sentinel":
+		options, err := redis.ParseFailoverURL(u.String())
+		// NewFailoverClient panics if it is asked to route.
+		if err != nil || options.MasterName == "" || options.RouteByLatency || options.RouteRandomly {
+			return nil, errBadURL
+		}
+		return redis.NewFailoverClient(options), nil
+	case "cluster":
+		options, err := redis.ParseClusterURL(u.String())
+		// A cluster has database 0 alone, and the parser ignores the path.
+		if err != nil || strings.Trim(u.Path, "/0") != "" {
+			return nil, errBadURL
+		}
+		return redis.NewClusterClient(options), nil
+	}
+	return nil, errBadURL
+}
