@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -77,6 +78,12 @@ func Replicate(primary *Server, replicas ...*Server) error {
 
 func awaitReplicas(primary *Server, want int) error {
 	return await(func(ctx context.Context) error {
+		// Before the snapshots are done, a write may have offset 0, which every
+		// replica has acknowledged, and FLUSHALL can crash Redis 6.2.
+		info := primary.client.Info(ctx).Val()
+		if strings.Count(info, "state=online") < want || !strings.Contains(info, "rdb_bgsave_in_progress:0") {
+			return fmt.Errorf("redistest: %s has not sent its snapshots:\n%s", primary.Addr, info)
+		}
 		var acks *redis.Cmd
 		_, err := primary.client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
 			pipe.FlushAll(ctx) // a write that belongs to no slot and leaves nothing behind
