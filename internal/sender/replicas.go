@@ -30,8 +30,8 @@ type replicas struct {
 	infoRefused atomic.Bool
 
 	mu       sync.Mutex
-	demand   demand
-	lastNote string // as last read from Redis
+	memory   note
+	lastRead note // from Redis
 }
 
 func (r *replicas) automatic() bool {
