@@ -54,7 +54,8 @@ func (l *Locker) lock(ctx context.Context, op string, names []string, opts []Opt
 // obtain gets one name.
 func (l *Locker) obtain(ctx context.Context, name string, cfg *config, wait bool) (grant, error) {
 	if wait {
-		return l.waitFor(ctx, name, cfg)
+		w := waiter{Locker: l, config: cfg, name: name}
+		return w.wait(ctx)
 	}
 	g, err := l.try(ctx, name, cfg, true)
 	if errors.Is(err, ErrLocked) && cfg.limit == 0 {
@@ -124,8 +125,7 @@ func (l *Locker) abandon(box *sender.Mailbox, undo []sender.Request) {
 // undo gives back what a call that failed with err may have taken. If Redis is
 // answering it waits, so that the caller's next try does not meet this one's key.
 func (l *Locker) undo(ctx context.Context, err error, undo ...sender.Request) {
-	answering := errors.Is(err, ErrNotReplicated) || errors.Is(err, errTooLate) || errors.Is(err, ErrLocked)
-	if !answering || l.call(ctx, releaseTimeout, undo...).Err != nil {
+	if !answering(err) || l.call(ctx, releaseTimeout, undo...).Err != nil {
 		l.giveBack(undo...)
 	}
 }

@@ -56,9 +56,16 @@ func (c claim) renew(lease time.Duration) sender.Request {
 
 // expire gives the claim exactly the lease. Only a holder that has stopped
 // counting on the lock may send it.
-func (c claim) expire(lease time.Duration, effect sender.Effect) sender.Request {
-	return c.request(renewScript, effect, c.parts[2], lease.Milliseconds(), 1)
+func (c claim) expire(lease time.Duration) sender.Request {
+	return c.request(renewScript, sender.Frees, c.parts[2], lease.Milliseconds(), 1)
 }
+
+// swap puts the claim in the place of the one that has the token old.
+func (c claim) swap(old string, lease time.Duration, effect sender.Effect) sender.Request {
+	return c.request(swapScript, effect, c.parts[2], old, lease.Milliseconds())
+}
+
+func (c claim) withToken(token string) claim { return makeClaim(c.name, c.key(), token, c.limit) }
 
 func (c claim) release() sender.Request {
 	req := sender.Request{Script: releaseScript.withQueue, Keys: c.parts[:2], Args: c.parts[2:3], Effect: sender.Frees}
@@ -122,6 +129,11 @@ func severity(r sender.Result) int {
 // call sends requests that take nothing, and waits for the worst result.
 func (l *Locker) call(ctx context.Context, timeout time.Duration, reqs ...sender.Request) sender.Result {
 	return l.mailboxes.Await(ctx, timeout, func(done func(sender.Result)) { l.sendAll(reqs, done) })
+}
+
+// insist is call for requests that end a hold, and so go out even if ctx has ended.
+func (l *Locker) insist(ctx context.Context, reqs ...sender.Request) sender.Result {
+	return l.mailboxes.Insist(ctx, releaseTimeout, func(done func(sender.Result)) { l.sendAll(reqs, done) })
 }
 
 func (l *Locker) releaseOrphan(key, token string, limit int) {

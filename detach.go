@@ -39,47 +39,47 @@ func (l *Lock) detach(ctx context.Context, ttl time.Duration) error {
 		return err
 	}
 	l.mu.Lock()
-	// An Unlock that may yet land would pull the key from under the next holder's feet.
+	// An Unlock that may yet land could release the lock under the next holder.
 	r := sender.Result{Err: l.lost}
 	if l.unsure {
 		r.Err = errGivenUp
 	}
 	l.mu.Unlock()
 	if r.Err == nil {
-		r = l.locker.call(ctx, releaseTimeout, l.claim.expire(ttl, sender.Keeps))
+		parked := l.claim.withToken(detachedToken(l.claim.token(), ttl))
+		l.parked.CompareAndSwap(nil, &parked) // an earlier try may have put its own in place
+		r = l.locker.call(ctx, releaseTimeout, l.parked.Load().swap(l.claim.token(), ttl, sender.Keeps))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.endExit(r)
 }
 
-// Resume takes over a lock that was detached with this token, and renews it
-// from then on. It swaps in a fresh token, so it succeeds only once; a lapsed,
+// Resume takes over a lock by the token that [Lock.Detach] returned, and renews
+// it from then on. It swaps in a fresh token, so it succeeds only once; a lapsed,
 // used or wrong token gives [ErrLost]. A shared lock stays shared.
 func (l *Locker) Resume(ctx context.Context, name, token string, opts ...Option) (*Lock, error) {
 	cfg, err := l.prepareSingle(opts, leaseOptions, name)
-	if _, ours := ownerOf(token); err == nil && !ours {
-		err = errRemoved // without asking, or a foreign client's lock could be taken over
+	_, detachedFor, _ := parseToken(token)
+	if err == nil && detachedFor == 0 {
+		err = errNotDetached // or a lock could be taken from a holder that is still at work
 	}
 	if err != nil {
 		return nil, wrap("resume", name, err)
 	}
 	started := l.eventStart()
 	g := grant{claim: l.newClaim(name, cfg), lease: cfg.firstLease()}
-	swap := func(to, from string, effect sender.Effect) sender.Request {
-		args := []any{to, from, g.lease.Milliseconds()}
-		return sender.Request{Script: swapScript, Keys: g.parts[:2], Args: args, Effect: effect}
-	}
+	g.limit = noLimit // the token may be a shared holder's
 	// A failure swaps the old token back, so that the caller can try again.
-	const resumedShared = 2
-	code, err := l.takeOrUndo(ctx, &g, swap(g.token(), token, sender.Takes), errRemoved, swap(token, g.token(), sender.Frees))
+	undo := g.withToken(token).swap(g.token(), detachedFor, sender.Frees)
+	code, err := l.takeOrUndo(ctx, &g, g.swap(token, g.lease, sender.Takes), errRemoved, undo)
 	if err != nil {
 		err = wrap("resume", name, err)
 		l.observe(ctx, Event{Kind: EventRefused, Name: name, Err: err}, started)
 		return nil, err
 	}
-	if code == resumedShared {
-		g.limit = noLimit
+	if exclusive := code == 1; exclusive {
+		g.limit = 0
 	}
 	return l.hold(ctx, cfg, g, nil, false, started), nil
 }

@@ -69,10 +69,11 @@ func TestResumeNeedsTheWholeTokenAndSucceedsOnce(t *testing.T) {
 	})
 }
 
-func TestResumeCannotTakeAForeignValueOrAMarker(t *testing.T) {
+func TestResumeTakesOnlyWhatWasDetached(t *testing.T) {
 	eachServer(t, func(t *testing.T, e *env) {
 		e.take(e.locker(), name, shared)
 		require.ErrorIs(t, e.startResume(e.locker(), e.value(name)).failed(), distlock.ErrLost)
+		require.ErrorIs(t, e.startResume(e.locker(), e.inspect(name).Holders[0].Token).failed(), distlock.ErrLost)
 		e.redis.Set(bg, name, "data", 0)
 		require.ErrorIs(t, e.startResume(e.locker(), "data").failed(), distlock.ErrLost)
 		assert.Equal(t, "data", e.value(name))
@@ -89,6 +90,7 @@ func TestResumeSurvivesALostReplyAndACancellation(t *testing.T) {
 		w.cancel()
 		require.ErrorIs(t, w.failed(), context.Canceled)
 		e.eventually("the token is good again", func() bool { return e.value(name) == token })
+		assert.Greater(t, e.ttl(name), 50*time.Second, "for as long as it was detached for")
 
 		lost := link.DropReply(scriptOn(token, 1))
 		assert.Equal(t, e.startResume(l, token).granted().Token(), e.value(name))
@@ -100,8 +102,11 @@ func TestFailedDetachCanStillUnlock(t *testing.T) {
 	eachServer(t, func(t *testing.T, e *env) {
 		l, link := e.linked()
 		lock := e.take(l, name)
+		reply := link.HoldReply(scriptOn(lock.Token(), 1))
+		detached := async(func() error { return second(lock.Detach(bg, time.Hour)) })
+		receive(t, reply.Sprung())
 		link.Cut()
-		require.Error(t, second(lock.Detach(bg, time.Hour)))
+		require.Error(t, receive(t, detached))
 		require.Error(t, lock.Context().Err(), "the key's expiry is no longer certain")
 		link.Heal()
 		e.eventually("Unlock works", func() bool { return lock.Unlock(bg) == nil })

@@ -56,11 +56,11 @@ func (l *Lock) runContext(ctx context.Context) context.Context {
 // run calls fn, and unlocks when it returns or panics.
 func (l *Lock) run(ctx context.Context, fn func(context.Context) error) (err error) {
 	defer func() {
-		switch unlockErr := l.Unlock(ctx); {
+		switch unlockErr := l.unlock(ctx); {
 		case unlockErr == nil:
 		case !errors.Is(unlockErr, ErrLost):
 			// Returning it would make the caller repeat work that was done.
-			l.locker.logger().WarnContext(ctx, "distlock: could not release a lock; it lasts until its lease ends",
+			l.locker.logger().WarnContext(ctx, "distlock: could not release a lock; it may last until its lease ends",
 				"name", l.Name(), "error", unlockErr)
 		case err == nil:
 			err = unlockErr

@@ -27,12 +27,13 @@ var (
 	errUnlocked = fmt.Errorf("lock was unlocked: %w", context.Canceled)
 	errDetached = fmt.Errorf("lock was detached: %w", context.Canceled)
 
-	errLapsed   = fmt.Errorf("%w: its lease ran out", ErrLost)
-	errMaxHold  = fmt.Errorf("%w: it reached its maximum hold", ErrLost)
-	errRemoved  = fmt.Errorf("%w: Redis no longer holds its token", ErrLost)
-	errGivenUp  = fmt.Errorf("%w: it was unlocked or detached", ErrLost)
-	errTooLate  = errors.New("the grant arrived after its lease had run out; the TTL may be too short for this link")
-	errNoQuorum = fmt.Errorf("%w: this cannot be made safe on a quorum; use New", errors.ErrUnsupported)
+	errLapsed      = fmt.Errorf("%w: its lease ran out", ErrLost)
+	errMaxHold     = fmt.Errorf("%w: it reached its maximum hold", ErrLost)
+	errRemoved     = fmt.Errorf("%w: Redis no longer holds its token", ErrLost)
+	errGivenUp     = fmt.Errorf("%w: it was unlocked or detached", ErrLost)
+	errNotDetached = fmt.Errorf("%w: the token is not one that Detach returned", ErrLost)
+	errTooLate     = errors.New("the grant arrived after its lease had run out; the TTL may be too short for this link")
+	errNoQuorum    = fmt.Errorf("%w: this cannot be made safe on a quorum; use New", errors.ErrUnsupported)
 )
 
 // An Error records the operation and the lock or job that failed. Errors from
@@ -73,4 +74,16 @@ func failure(r sender.Result) error {
 // passing reports whether trying again later could help.
 func passing(err error) bool {
 	return sender.Passing(err) && !errors.Is(err, ErrInvalid) && !errors.Is(err, ErrClosed)
+}
+
+// answering reports whether err shows that Redis is answering.
+func answering(err error) bool {
+	return errors.Is(err, ErrLocked) || errors.Is(err, ErrNotReplicated) || errors.Is(err, errTooLate)
+}
+
+func errorIf(condition bool, err error) error {
+	if condition {
+		return err
+	}
+	return nil
 }

@@ -63,6 +63,23 @@ func TestPromise09CancelledAcquisitionIsGivenBack(t *testing.T) {
 	})
 }
 
+func TestPromise09ReleaseDoesNotHoldUpACancelledCall(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked(distlock.WithTTL(time.Hour))
+		ctx, cancel := context.WithCancel(bg)
+		var cancelledAt time.Time
+		assert.Equal(t, didRun, runTick(ctx, l, recentTick(), func(context.Context) error {
+			link.Silence()
+			cancel()
+			cancelledAt = time.Now()
+			return nil
+		}))
+		assert.Less(t, time.Since(cancelledAt), 2900*time.Millisecond, "it waited for a timeout")
+		link.Heal()
+		e.eventually("the release has landed", func() bool { return e.value(name) == "" })
+	})
+}
+
 func TestPromise09EndedContextSendsNothing(t *testing.T) {
 	eachServer(t, func(t *testing.T, e *env) {
 		l, link := e.linked()
@@ -109,6 +126,25 @@ func TestPromise10LostReplyToJoiningTheQueue(t *testing.T) {
 		require.NoError(t, first.granted().Unlock(bg))
 		require.NoError(t, next.granted().Unlock(bg))
 		e.awaitNoKeys()
+	})
+}
+
+func TestPromise10RepeatedJoinDoesNotRetakeAReleasedLock(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked()
+		e.take(l, "{"+name+"}subscribed")
+		e.enqueue(l, "{"+name+"}subscribed")
+		e.awaitSubscribers(1)
+		holder := e.take(e.locker(), name)
+		join := link.HoldReply(redistest.Command("script", distlock.QueueKey(name)))
+		w := e.enqueue(l, name)
+		receive(t, join.Sprung())
+		require.NoError(t, holder.Unlock(bg))
+		require.NoError(t, w.granted().Unlock(bg))
+		assert.GreaterOrEqual(t, countCommands(link, redistest.Command("script", " "+w.lock.Token())), 2,
+			"the grant waited for a second join to be answered")
+		join.Drop()
+		e.eventually("the lock is free", func() bool { return e.value(name) == "" })
 	})
 }
 
@@ -181,6 +217,21 @@ func TestPromise12OutageIsNeverErrLocked(t *testing.T) {
 			require.NotErrorIs(t, err, distlock.ErrLocked)
 		}
 		e.awaitLog("cannot reach a lock's queue")
+		w.cancel()
+		require.ErrorIs(t, w.failed(), context.Canceled)
+		require.NotErrorIs(t, w.err, distlock.ErrLocked)
+	})
+}
+
+func TestPromise12OutageDuringAHandOverIsNotErrLocked(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked()
+		holder := e.take(e.locker(), name)
+		w := e.enqueue(l, name, distlock.WithoutRenewal())
+		confirmation := scriptOn("15000", 1)
+		traps := []*redistest.Trap{link.HoldRequest(confirmation), link.HoldRequest(confirmation)}
+		require.NoError(t, holder.Unlock(bg))
+		receive(t, traps[1].Sprung()) // the first went unanswered for long enough
 		w.cancel()
 		require.ErrorIs(t, w.failed(), context.Canceled)
 		require.NotErrorIs(t, w.err, distlock.ErrLocked)

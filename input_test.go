@@ -17,7 +17,7 @@ import (
 	"github.com/distlock/distlock/internal/redistest"
 )
 
-const someToken = "5f0c1e0a-8c1d-4a52-9a3b-2f6f3c1d7e90~someone"
+const someToken = "5f0c1e0a-8c1d-4a52-9a3b-2f6f3c1d7e90+60000~someone"
 
 type calls = map[string]func(context.Context) error
 

@@ -37,7 +37,7 @@ const (
 
 // A Holder is one holder of a lock.
 type Holder struct {
-	// Token is the stored value; of a foreign one, the first 1,061 bytes.
+	// Token is the stored value; of a foreign one, the first 1,076 bytes.
 	Token string
 	// Owner is empty for a foreign holder.
 	Owner string
@@ -106,7 +106,7 @@ func (l *Locker) ForceUnlock(ctx context.Context, name, token string) error {
 
 func (l *Locker) inspectRequest(name string) sender.Request {
 	key := l.config.prefix + name
-	return sender.Request{Script: inspectScript, Keys: []any{key, queueKey(key), recordKey(key)}, Args: []any{maxToken}}
+	return sender.Request{Script: inspectScript, Keys: []any{key, queueKey(key), recordKey(key)}, Args: []any{maxTokenHead + maxOwner}}
 }
 
 func parseState(name string, r sender.Result) (State, error) {
@@ -116,7 +116,7 @@ func parseState(name string, r sender.Result) (State, error) {
 	reply := r.Reply.([]any)
 	state := State{Name: name, Kind: KindFree, Waiters: int(reply[2].(int64))}
 	for token, ms := range pairs[int64](reply[1]) {
-		owner, ours := ownerOf(token)
+		owner, _, ours := parseToken(token)
 		state.Holders = append(state.Holders, Holder{Token: token, Owner: owner, TTL: time.Duration(ms) * time.Millisecond})
 		if state.Kind = KindExclusive; !ours {
 			state.Kind = KindForeign
@@ -143,7 +143,7 @@ func parseRun(record map[string]string, holders []Holder) *Run {
 		Tick: moment("tick"), Start: moment("start"), End: moment("end"),
 		Outcome: Outcome(record["outcome"]), Error: record["error"],
 	}
-	run.Owner, _ = ownerOf(record["token"])
+	run.Owner, _, _ = parseToken(record["token"])
 	run.Attempt, _ = strconv.Atoi(record["attempt"])
 	// A dead runner cannot say so; its lock's lapse does.
 	if run.Outcome == OutcomeRunning && (len(holders) == 0 || holders[0].Token != record["token"]) {

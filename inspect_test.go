@@ -37,7 +37,7 @@ func TestInspectShowsHoldersAndWaiters(t *testing.T) {
 		e.redis.Set(bg, "foreign", strings.Repeat("x", 5000), 0)
 		state = e.inspect("foreign")
 		assert.Equal(t, distlock.KindForeign, state.Kind)
-		assert.Equal(t, []distlock.Holder{{Token: strings.Repeat("x", 1061), TTL: -time.Millisecond}}, state.Holders)
+		assert.Equal(t, []distlock.Holder{{Token: strings.Repeat("x", 1076), TTL: -time.Millisecond}}, state.Holders)
 	})
 }
 

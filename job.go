@@ -151,7 +151,7 @@ func (t *tickRun) step(ctx context.Context, started time.Time) (again bool, err 
 		return repeats, t.failure
 	case tickSpent:
 		spent := fmt.Errorf("no attempts are left after %d; the last ended with %q", reply[1], cmp.Or(reply[2].(string), "its runner's death"))
-		return false, keepIf(repeats, errors.Join(t.failure, wrap(opRunTick, t.job, spent)))
+		return false, errorIf(repeats, errors.Join(t.failure, wrap(opRunTick, t.job, spent)))
 	default:
 		return false, wrap(opRunTick, t.job, t.outOfRange(code, time.UnixMilli(reply[1].(int64))))
 	}
@@ -207,8 +207,8 @@ func (t *tickRun) outcomeOf(ctx context.Context, result error) Outcome {
 }
 
 func (t *tickRun) record(ctx context.Context, outcome Outcome, result error) {
-	if r := t.call(context.Background(), releaseTimeout, t.endRequest(outcome, result)); r.Err != nil {
-		t.logger().WarnContext(ctx, "distlock: could not record a job's outcome, so it will show as abandoned",
+	if r := t.insist(ctx, t.endRequest(outcome, result)); r.Err != nil {
+		t.logger().WarnContext(ctx, "distlock: could not record a job's outcome, so it may show as abandoned",
 			"job", t.job, "tick", t.tick, "outcome", outcome, "error", r.Err)
 	}
 }

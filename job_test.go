@@ -170,6 +170,15 @@ func TestRecordsExpiryCannotCauseASecondRun(t *testing.T) {
 	})
 }
 
+func TestRecordOutlivesARunThatIsLongerThanTheRetention(t *testing.T) {
+	inBubble(t, func(t *testing.T, e *env) {
+		r := e.startRunner(bg, e.locker(), time.Now(), distlock.WithRetention(time.Second))
+		time.Sleep(time.Minute)
+		r.finish(t, errJob)
+		assert.Equal(t, distlock.OutcomeFailed, e.inspect(name).LastRun.Outcome)
+	})
+}
+
 func TestUnreachableRedisIsAnErrorAndNoRun(t *testing.T) {
 	eachServer(t, func(t *testing.T, e *env) {
 		l, link := e.linked()

@@ -1,7 +1,11 @@
 package distlock
 
 import (
+	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -16,9 +20,8 @@ const (
 	// sharedMarker starts the value of a lock that has shared holders.
 	sharedMarker = "distlock:shared:"
 
-	uuidLen        = 36
-	ownerSeparator = "~"
-	maxToken       = uuidLen + len(ownerSeparator) + maxOwner
+	uuidLen      = 36
+	maxTokenHead = 52 // what comes before the owner
 )
 
 func queueKey(key string) string  { return slot.Sibling(key, queueLabel) }
@@ -42,15 +45,23 @@ func lockKeyOf(sibling string) (key string, ok bool) {
 	return "", false
 }
 
-func newToken(owner string) string { return uuid.NewString() + ownerSeparator + owner }
+func newToken(owner string) string { return uuid.NewString() + "~" + owner }
 
-// ownerOf returns the owner in a token, and false if the token is not one of ours.
-func ownerOf(token string) (owner string, ok bool) {
-	if len(token) < uuidLen || uuid.Validate(token[:uuidLen]) != nil {
-		return "", false
+// detachedToken marks a token as one that Resume may take over. It carries the
+// TTL, so that a Resume that fails can put the lock back as it was.
+func detachedToken(token string, ttl time.Duration) string {
+	return fmt.Sprintf("%s+%d%s", token[:uuidLen], ttl.Milliseconds(), token[uuidLen:])
+}
+
+var tokenHead = regexp.MustCompile(`^[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}(?:\+([1-9]\d{1,12}))?~`)
+
+// parseToken returns the owner and, for a detached token, its TTL. It returns
+// false if the token is not one of ours.
+func parseToken(token string) (owner string, detachedFor time.Duration, ok bool) {
+	head := tokenHead.FindStringSubmatch(token)
+	if head == nil {
+		return "", 0, false
 	}
-	if owner, ok = strings.CutPrefix(token[uuidLen:], ownerSeparator); !ok {
-		return "", false
-	}
-	return owner, true
+	ms, _ := strconv.ParseInt(head[1], 10, 64) // 0 where it is absent
+	return token[len(head[0]):], time.Duration(ms) * time.Millisecond, true
 }

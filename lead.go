@@ -33,6 +33,8 @@ func (l *Locker) Lead(ctx context.Context, name string, fn func(context.Context)
 			return fn(ctx)
 		}, opts...)
 		stop, led := l.interrupted(ctx), !elected.IsZero()
+		_, waited := errors.AsType[waitedError](err)
+		answered = answered || waited
 		if stop == nil && (err == nil || !led && hopeless(err, answered)) {
 			return err
 		}

@@ -63,6 +63,19 @@ func TestLeaderCampaignsAgainAfterALossAndThroughAnOutage(t *testing.T) {
 	})
 }
 
+func TestFollowerRidesOutARefusalOnceRedisHasAnswered(t *testing.T) {
+	inBubble(t, func(t *testing.T, e *env) {
+		leader := e.take(e.locker(), name)
+		follower := e.campaign(e.locker())
+		time.Sleep(time.Second)
+		e.memory.SetError("NOPERM not for now")
+		time.Sleep(time.Second)
+		e.memory.SetError("")
+		require.NoError(t, leader.Unlock(bg))
+		require.NoError(t, receive(t, follower.terms).Err())
+	})
+}
+
 func TestFailingLeaderBacksOffAndFinishedOneReturns(t *testing.T) {
 	inBubble(t, func(t *testing.T, e *env) {
 		var starts []time.Time

@@ -93,7 +93,7 @@ func (l *Lock) tend() {
 // another in case this one fails or its connection hangs.
 func (l *Lock) nextRenewal() *renewal {
 	now := time.Now()
-	l.renewAt = now.Add(min(max(l.until.Sub(now)/4, l.ttl/50, time.Millisecond), slowestRenewal))
+	l.renewAt = now.Add(min(max(l.until.Sub(now)/4, min(l.ttl/50, handOverRenewal)), slowestRenewal))
 	next := &renewal{sent: now}
 	if last := l.renewal; last != nil {
 		if !last.Started() {

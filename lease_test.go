@@ -65,6 +65,19 @@ func TestPromise05KeptWhileOneConnectionHangs(t *testing.T) {
 	})
 }
 
+func TestPromise05HandOverIsKeptWhileOneConnectionHangs(t *testing.T) {
+	eachServer(t, func(t *testing.T, e *env) {
+		l, link := e.linked()
+		holder := e.take(e.locker(), name)
+		w := e.enqueue(l, name, distlock.WithTTL(time.Hour))
+		hung := link.HoldRequest(scriptOn("3600000", 1))
+		require.NoError(t, holder.Unlock(bg))
+		receive(t, hung.Sprung())
+		e.eventually("it has its full lease", func() bool { return e.ttl(name) > time.Minute })
+		assert.Equal(t, w.granted().Token(), e.value(name))
+	})
+}
+
 func TestPromise05KeptAfterScriptFlush(t *testing.T) {
 	eachServer(t, func(t *testing.T, e *env) {
 		l := e.locker(distlock.WithTTL(2 * shortTTL))

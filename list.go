@@ -69,14 +69,14 @@ func (l *Locker) list(ctx context.Context, yield func(State, error) bool) error 
 func (l *Locker) statesOf(keys []string, seen map[string]bool) ([]State, error) {
 	var names []string
 	peeks := l.askEach(keys, func(key string) sender.Request {
-		return sender.Request{Script: peekScript, Keys: []any{key}, Args: []any{uuidLen + len(ownerSeparator)}}
+		return sender.Request{Script: peekScript, Keys: []any{key}, Args: []any{maxTokenHead}}
 	})
 	for i, key := range keys {
 		if peeks[i].Err != nil {
 			return nil, peeks[i].Err
 		}
 		value := peeks[i].Reply.(string)
-		_, ours := ownerOf(value)
+		_, _, ours := parseToken(value)
 		if !ours && !strings.HasPrefix(value, sharedMarker) {
 			key, ours = lockKeyOf(key)
 		}

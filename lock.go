@@ -39,7 +39,8 @@ type Lock struct {
 func (l *Lock) Name() string { return l.claim.name }
 
 // Token returns the value stored in Redis under [Lock.Name]: a UUID, "~" and the owner.
-func (l *Lock) Token() string { return l.claim.token() }
+// After [Lock.Detach] it is the token that Detach returns.
+func (l *Lock) Token() string { return cmp.Or(l.parked.Load(), &l.claim).token() }
 
 // Context returns a context that ends before the key can expire. It has the
 // values, but not the deadline, of the context with which the lock was taken.

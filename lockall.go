@@ -77,8 +77,11 @@ func (l *Locker) obtainAll(ctx context.Context, names []string, cfg *config, wai
 			l.undo(ctx, err, mapClaims(claims, claim.release)...)
 		}
 		again := errors.Is(err, errTooLate) && losses < maxLateGrants || errors.Is(err, ErrNotReplicated)
-		if !wait || !again || l.interrupted(ctx) != nil {
+		if !wait || !again || !passing(err) || l.interrupted(ctx) != nil {
 			return grant{}, nil, err
+		}
+		if stop := l.pause(ctx, backOff(losses, firstRetry, slowestRetry)); stop != nil {
+			return grant{}, nil, stop
 		}
 	}
 }
@@ -152,7 +155,7 @@ func (l *Locker) cover(ctx context.Context, g *grant, claims []claim, cfg *confi
 		if g.since, g.lease = r.Sent, lease; r.Err != nil {
 			return r.Err
 		}
-		return keepIf(r.Refused() || time.Until(g.until()) <= 0, errTooLate)
+		return errorIf(r.Refused() || time.Until(g.until()) <= 0, errTooLate)
 	}
 	return nil
 }

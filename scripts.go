@@ -86,9 +86,9 @@ end)`)
 
 // swapScript moves a holder's place from the old token to the new.
 //
-//	Keys: lock, queue. Args: new token, old token, lease.
+//	Keys: lock, [queue]. Args: new token, old token, lease.
 //	Reply: 1 exclusive, 2 shared, 0 lost.
-var swapScript = sender.NewMergeableScript(luaHolders + `
+var swapScript = newByKind(luaHolders + `
 return each(3, function(key, queue, a)
   local new, old, ms, value = ARGV[a + 1], ARGV[a + 2], ARGV[a + 3], read(key)
   if prolong(key, queue, value, new, ms) == 0 then

@@ -3,6 +3,7 @@ package distlock
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/distlock/distlock/internal/sender"
@@ -11,10 +12,11 @@ import (
 // exit is the part of a Lock that lets one Unlock or Detach run at a time.
 type exit struct {
 	leaving bool
-	left    chan struct{} // made by a second caller, closed by the first
-	exitErr error         // of the latest attempt
-	settled bool          // Redis has answered, so there is nothing left to do
-	unsure  bool          // an earlier attempt may have released the key
+	left    chan struct{}         // made by a second caller, closed by the first
+	exitErr error                 // of the latest attempt
+	settled bool                  // Redis has answered, so there is nothing left to do
+	parked  atomic.Pointer[claim] // with the token that Detach swaps in
+	unsure  bool                  // an earlier attempt may have released the key
 }
 
 // Unlock ends the lock's context and releases the lock, handing it to the next
@@ -23,15 +25,21 @@ type exit struct {
 // It works with a context that has ended, and takes three seconds at most. After
 // any other error it can be tried again; once it has worked, or after
 // [Lock.Detach], it does nothing.
-func (l *Lock) Unlock(_ context.Context) error {
+func (l *Lock) Unlock(_ context.Context) error { return l.unlock(context.Background()) }
+
+// unlock stops waiting for Redis soon after ctx ends.
+func (l *Lock) unlock(ctx context.Context) error {
 	if done, err := l.beginExit(errUnlocked); done {
 		return wrap("unlock", l.Name(), err)
 	}
 	build := claim.release
 	if left := l.config.minHold - time.Since(l.acquired); left > 0 {
-		build = func(c claim) sender.Request { return c.expire(left+time.Millisecond, sender.Frees) }
+		build = func(c claim) sender.Request { return c.expire(left + time.Millisecond) }
 	}
-	r := l.locker.call(context.Background(), releaseTimeout, l.requests(build)...)
+	r := l.locker.insist(ctx, l.requests(build)...)
+	if parked := l.parked.Load(); parked != nil && r.Refused() {
+		r = l.locker.insist(ctx, parked.release()) // a Detach that failed may have run
+	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -73,7 +81,9 @@ func (l *Lock) endExit(r sender.Result) error {
 	if l.lost == nil && r.Refused() {
 		l.lost, kind = errRemoved, EventLost
 	}
-	l.exitErr, l.settled, l.leaving = cmp.Or(l.lost, r.Err), r.Err == nil, false
+	l.exitErr, l.leaving = cmp.Or(l.lost, r.Err), false
+	// One name's refusal can hide that another's release failed.
+	l.settled = r.Err == nil && (len(l.others) == 0 || !r.Refused())
 	if first {
 		l.observe(kind, l.acquired, l.exitErr)
 	}

@@ -7,60 +7,79 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/distlock/distlock/internal/queue"
 	"github.com/distlock/distlock/internal/sender"
 )
 
 const (
 	firstRetry, slowestRetry = 4 * time.Millisecond, 100 * time.Millisecond
-	// maxLateGrants in a row mean that the TTL is too short for the link.
+	// maxLateGrants mean that the TTL is too short for the link.
 	maxLateGrants = 3
 )
 
 var errGrantLapsed = errors.New("a hand-over lapsed before it could be confirmed")
 
-// waitFor gets one name, waiting for as long as ctx allows.
-func (l *Locker) waitFor(ctx context.Context, name string, cfg *config) (grant, error) {
-	var seen error // by the latest check; nil until Redis has answered
+// A waitedError ended a wait in which Redis had been answering.
+type waitedError struct{ error }
+
+func (e waitedError) Unwrap() error { return e.error }
+
+// A waiter is one call's wait for one name.
+type waiter struct {
+	*Locker
+	config *config
+	name   string
+	// seen is what the latest check found: ErrLocked or an outage. It is nil
+	// until Redis has given a reason to wait; only then is an outage ridden out.
+	seen error
+}
+
+func (w *waiter) wait(ctx context.Context) (grant, error) {
 	for tries, late := 0, 0; ; tries++ {
 		started := time.Now()
-		g, err := l.try(ctx, name, cfg, tries == 0)
-		if errors.Is(err, ErrLocked) && l.queue != nil {
-			g, seen, err = l.standInLine(ctx, name, cfg)
-		} else if time.Since(started) > queue.Silence {
-			seen = keepIf(seen != nil, sender.ErrNoAnswer)
+		g, err := w.try(ctx, w.name, w.config, tries == 0)
+		if w.note(ctx, started, err); errors.Is(err, ErrLocked) && w.queue != nil {
+			g, err = w.standInLine(ctx)
 		}
-		switch stop := l.interrupted(ctx); {
+		if errors.Is(err, errTooLate) {
+			late++
+		}
+		switch stop := w.interrupted(ctx); {
 		case err == nil:
 			return g, nil
-		case stop != nil && errors.Is(err, stop):
-			return g, endOfWait(seen, stop)
-		case errors.Is(err, errTooLate):
-			if late++; late == maxLateGrants {
-				return g, err
-			}
-		case !passing(err), seen == nil && !errors.Is(err, ErrLocked) && !errors.Is(err, ErrNotReplicated):
+		case stop != nil:
+			return g, w.endedBy(stop)
+		case late == maxLateGrants, w.seen == nil, errors.Is(err, ErrInvalid):
 			return g, err
+		case !passing(err):
+			return g, waitedError{err}
 		}
-		seen = err
-		if stop := l.pause(ctx, backOff(tries, firstRetry, slowestRetry)); stop != nil {
-			return g, endOfWait(seen, stop)
+		if stop := w.pause(ctx, backOff(tries, firstRetry, slowestRetry)); stop != nil {
+			return g, w.endedBy(stop)
 		}
 	}
 }
 
-func keepIf(keep bool, err error) error {
-	if keep {
-		return err
+// note records what a request that began at started has shown.
+func (w *waiter) note(ctx context.Context, started time.Time, err error) {
+	switch {
+	case err == nil:
+	case !errors.Is(err, w.interrupted(ctx)):
+		if w.seen != nil || passing(err) && answering(err) || redis.IsTryAgainError(err) {
+			w.seen = err
+		}
+	case w.seen != nil && time.Since(started) > queue.Silence:
+		w.seen = sender.ErrNoAnswer
 	}
-	return nil
 }
 
-func endOfWait(seen, stop error) error {
-	if seen == nil || errors.Is(stop, ErrClosed) {
+func (w *waiter) endedBy(stop error) error {
+	if w.seen == nil || errors.Is(stop, ErrClosed) {
 		return stop
 	}
-	return fmt.Errorf("%w: %w", seen, stop)
+	return fmt.Errorf("%w: %w", w.seen, stop)
 }
 
 // backOff doubles with each try, and is jittered so that rivals fall out of step.
@@ -69,72 +88,68 @@ func backOff(tries int, first, slowest time.Duration) time.Duration {
 	return d/2 + rand.N(d/2)
 }
 
-// standInLine queues for a busy lock. seen is what the latest check found.
-func (l *Locker) standInLine(ctx context.Context, name string, cfg *config) (g grant, seen, err error) {
-	g.claim = l.newClaim(name, cfg)
-	waiter := l.queue.Join(g.key(), g.queue(), g.token(), cfg.firstLease(), cfg.limit)
-	for {
+// standInLine queues for a busy lock.
+func (w *waiter) standInLine(ctx context.Context) (g grant, err error) {
+	g.claim = w.newClaim(w.name, w.config)
+	place := w.queue.Join(g.key(), g.queue(), g.token(), w.config.firstLease(), w.config.limit)
+	for err == nil {
 		select {
-		case <-waiter.Wake:
+		case <-place.Wake:
 		case <-ctx.Done():
-		case <-l.open.Done():
+		case <-w.open.Done():
 		}
-		if seen = waiter.Outage(); seen == nil {
-			seen = ErrLocked
+		if w.seen = place.Outage(); w.seen == nil {
+			w.seen = ErrLocked
 		}
-		switch news, stop := waiter.News(), l.interrupted(ctx); {
+		switch news, stop := place.News(), w.interrupted(ctx); {
 		case stop != nil:
 			err = stop
 		case news.Failure != nil:
 			err = failure(*news.Failure)
 		case news.Lease > 0:
 			g.since, g.lease = news.Since, news.Lease
-			if seen, err = l.confirm(ctx, &g, cfg); err == nil {
-				waiter.Accept()
-				return g, seen, nil
+			if err = w.confirm(ctx, &g); err == nil {
+				place.Accept()
+				return g, nil
 			}
-		case cfg.limit > 0:
-			continue // a shared lock needs the queue's key, so it sits out the migration
-		default:
-			if g, err := l.try(ctx, name, cfg, true); err == nil {
-				waiter.Leave()
-				return g, seen, nil
+		case w.config.limit == 0:
+			// The slot is migrating, and only requests with one key get through.
+			if direct, err := w.try(ctx, w.name, w.config, true); err == nil {
+				place.Leave()
+				return direct, nil
 			}
-			continue
 		}
-		waiter.Leave()
-		return g, seen, err
 	}
+	place.Leave()
+	return g, err
 }
 
 // confirm turns a hand-over's short first lease into a full one, where the first
 // will not do: little of it is certain, nothing will renew it, or replicas have
 // yet to acknowledge it. It keeps trying for as long as the key is the waiter's.
-func (l *Locker) confirm(ctx context.Context, g *grant, cfg *config) (seen, err error) {
-	lease := cfg.firstLease()
+func (w *waiter) confirm(ctx context.Context, g *grant) error {
+	lease := w.config.firstLease()
 	enough := time.Until(g.until()) > min(lease, queue.FirstLease)/2
-	if enough && !cfg.fixed && cfg.minHold == 0 && !l.single.NeedsAck(g.key()) {
-		return ErrLocked, nil
+	if enough && !w.config.fixed && w.config.minHold == 0 && !w.single.NeedsAck(g.key()) {
+		return nil
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	callCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(l.open, cancel)()
-	seen = ErrLocked
+	defer context.AfterFunc(w.open, cancel)()
 	for tries := 0; ; tries++ {
-		r := l.call(ctx, sender.NoTimeout, g.renew(lease))
-		g.since, g.lease = r.Sent, lease
-		switch {
+		started := time.Now()
+		r := w.call(callCtx, sender.NoTimeout, g.renew(lease))
+		w.note(ctx, started, r.Err)
+		switch g.since, g.lease = r.Sent, lease; {
 		case r.Refused():
-			return seen, errGrantLapsed
+			return errGrantLapsed
 		case r.Err == nil:
-			return seen, keepIf(time.Until(g.until()) <= 0, errTooLate)
+			return errorIf(time.Until(g.until()) <= 0, errTooLate)
 		case !passing(r.Err):
-			return seen, r.Err
-		case ctx.Err() == nil:
-			seen = r.Err
+			return r.Err
 		}
-		if stop := l.pause(ctx, backOff(tries, firstRetry, slowestRetry)); stop != nil {
-			return seen, stop
+		if stop := w.pause(ctx, backOff(tries, firstRetry, slowestRetry)); stop != nil {
+			return stop
 		}
 	}
 }

@@ -269,6 +269,30 @@ func TestPromise16DeadWaitersDelayTheNextBy4sAtMost(t *testing.T) {
 	})
 }
 
+func TestPromise16WaitersThatLeftDuringAnOutageStayDead(t *testing.T) {
+	inBubble(t, func(t *testing.T, e *env) {
+		closed := e.client()
+		require.NoError(t, closed.Close())
+		l := e.lockerOn(deaf{e.client(), closed})
+		holder := e.take(e.locker(), name)
+		var gone []*wait
+		for range 7 {
+			gone = append(gone, e.enqueue(l, name))
+		}
+		live := e.enqueue(e.locker(), name)
+		e.memory.SetDown(true)
+		for _, w := range gone {
+			w.cancel()
+		}
+		time.Sleep(3500 * time.Millisecond)
+		e.memory.SetDown(false)
+		time.Sleep(time.Second)
+		again, released := e.enqueue(l, name), time.Now()
+		requireServedInOrder(t, holder, live, again)
+		assert.Less(t, time.Since(released), time.Second)
+	})
+}
+
 func TestPromise16FrozenWaitersComeBackToTheQueue(t *testing.T) {
 	eachServer(t, func(t *testing.T, e *env) {
 		l, link := e.linked(distlock.WithTTL(time.Hour))

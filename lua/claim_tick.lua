@@ -37,5 +37,6 @@ end
 redis.call('del', record)
 redis.call('hset', record, 'tick', ARGV[3], 'token', token, 'attempt', int(attempt),
   'outcome', 'running', 'start', int(now()))
-retain(record, tick, retention)
+-- The run may outlast a short retention, which applies once it has ended.
+retain(record, tick, retention > 0 and math.max(retention, 86400000) or 0)
 return {CLAIMED, attempt}

@@ -32,7 +32,7 @@ local function advance(key, queue, value)
       if not value then return value, true end
       -- The stamp tells the waiter a moment before its lease began. An ACL
       -- may deny the channel, which must not undo the hand-over.
-      redis.pcall('publish', key:sub(1, prefix + 0) .. 'distlock:' .. locker,
+      redis.pcall('publish', key:sub(1, prefix + 0) .. 'distlock:' .. locker:match('^[^.]*'),
         int(stamp + 0) .. ' ' .. limit .. ' ' .. #token .. ' ' .. token .. key)
     end
     redis.call('zrem', queue, entry)

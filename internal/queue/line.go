@@ -31,9 +31,10 @@ var errOvertaken = errors.New("heartbeat overtaken by a later one")
 // so they stand in Redis in the order in which they stand here.
 type line struct {
 	*Queue
-	key  string
-	keys []any
-	kick chan struct{}
+	locker string // its name in the queue
+	key    string
+	keys   []any
+	kick   chan struct{}
 
 	// Guarded by the Queue's mutex.
 	joining, queued list.List
@@ -91,6 +92,7 @@ func (l *line) prepare(dropLeaves bool) (b beat, ok bool) {
 	}
 	if l.members == 0 && (len(l.leaving) == 0 || dropLeaves && l.outage != nil) {
 		delete(l.lines, l.key)
+		l.lives += min(len(l.leaving), 1)
 		return b, false
 	}
 	b.sent, b.next, b.leaving = time.Now(), heartbeat, min(len(l.leaving), maxEntries)
@@ -103,7 +105,7 @@ func (l *line) prepare(dropLeaves bool) (b beat, ok bool) {
 	if b.asked = front(b.asked, &l.joining, maxEntries); len(b.asked)+b.leaving == 0 {
 		return b, true
 	}
-	b.args = append([]any{l.id, b.sent.Sub(l.started).Milliseconds(), b.leaving, b.checks}, l.leaving[:b.leaving]...)
+	b.args = append([]any{l.locker, b.sent.Sub(l.started).Milliseconds(), b.leaving, b.checks}, l.leaving[:b.leaving]...)
 	for _, w := range b.asked {
 		w.sent, b.args = true, append(b.args, w.entry)
 	}
@@ -146,7 +148,9 @@ func (l *line) apply(b beat, r sender.Result) bool {
 			w.settle(News{Since: r.Sent, Lease: time.Duration(left) * time.Millisecond})
 			l.checkWidely = l.checkWidely || w.shared
 		case left < 0:
-			missing, l.checkWidely = append(missing, w), true
+			missing, l.checkWidely, w.early = append(missing, w), true, News{}
+		case w.early.Lease > 0:
+			w.settle(w.early)
 		case i >= b.checks:
 			w.moveTo(&l.queued)
 		}

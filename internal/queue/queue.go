@@ -38,7 +38,10 @@ type Queue struct {
 	started   time.Time // stamps count from here
 	mailboxes sender.Mailboxes
 
-	mu          sync.Mutex
+	mu sync.Mutex
+	// lives counts the times that entries were left behind in Redis. Later lines
+	// go by another name, or their heartbeats would bring those back to life.
+	lives       int
 	lines       map[string]*line
 	waiters     map[string]*Waiter     // by token
 	subscribers map[string]*subscriber // by address
@@ -83,20 +86,22 @@ type Waiter struct {
 	place *list.Element
 	sent  bool // Redis may know of it
 	news  News
+	// early is a grant that came before the reply to the join. It waits for that:
+	// a repeat of the join, after a release, would take the lock again.
+	early News
 }
 
 // Join queues the token. A limit of 0 asks for an exclusive lock.
 func (q *Queue) Join(key, queueKey, token string, ttl time.Duration, limit int) *Waiter {
 	w := &Waiter{Wake: make(chan struct{}, 1), token: token, lease: min(ttl, FirstLease), shared: limit > 0}
-	w.entry = fmt.Sprintf("%s %d %d %d %s", q.id, len(q.Sender.Prefix), w.lease.Milliseconds(), limit, token)
-
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if w.line = q.lines[key]; w.line == nil {
-		w.line = &line{Queue: q, key: key, keys: []any{key, queueKey}, kick: make(chan struct{}, 1)}
+		w.line = &line{Queue: q, locker: fmt.Sprint(q.id, ".", q.lives), key: key, keys: []any{key, queueKey}, kick: make(chan struct{}, 1)}
 		q.lines[key] = w.line
 		q.Sender.Tasks.Go(w.line.run)
 	}
+	w.entry = fmt.Sprintf("%s %d %d %d %s", w.line.locker, len(q.Sender.Prefix), w.lease.Milliseconds(), limit, token)
 	q.waiters[token] = w
 	w.line.members++
 	w.moveTo(&w.line.joining)
@@ -185,7 +190,9 @@ func (q *Queue) granted(stamp time.Duration, limit int, token, key string) {
 	q.mu.Lock()
 	w := q.waiters[token]
 	if w != nil {
-		w.settle(News{Since: since, Lease: w.lease})
+		if w.early = (News{Since: since, Lease: w.lease}); w.list == &w.line.queued {
+			w.settle(w.early)
+		}
 	}
 	q.mu.Unlock()
 	if w == nil && time.Since(since) < FirstLease {

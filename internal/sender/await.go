@@ -12,6 +12,8 @@ const (
 	NoTimeout = time.Duration(math.MaxInt64)
 	// firstHedge is how long Await trusts one connection.
 	firstHedge = 500 * time.Millisecond
+	// grace is how long Insist waits once its context has ended.
+	grace = 400 * time.Millisecond
 )
 
 // A Mailbox receives a request's Result.
@@ -50,10 +52,20 @@ func (m *Mailboxes) Await(ctx context.Context, timeout time.Duration, send func(
 	if ctx.Err() != nil {
 		return Result{Err: ctx.Err()}
 	}
-	box := m.Get()
-	for waited, pause := time.Duration(0), firstHedge; waited < timeout; pause = min(waited, timeout-waited) {
-		box.timer.Reset(pause)
-		send(box.Deliver)
+	return m.await(ctx, timeout, false, send)
+}
+
+// Insist is Await for a request that must go out even if ctx has ended. It then
+// waits only briefly, and leaves the rest to the sender.
+func (m *Mailboxes) Insist(ctx context.Context, timeout time.Duration, send func(done func(Result))) Result {
+	return m.await(ctx, timeout, true, send)
+}
+
+func (m *Mailboxes) await(ctx context.Context, timeout time.Duration, insist bool, send func(done func(Result))) Result {
+	box, ended := m.Get(), ctx.Done()
+	box.timer.Reset(firstHedge)
+	send(box.Deliver)
+	for waited, pause := time.Duration(0), firstHedge; waited < timeout; {
 		select {
 		case r := <-box.Result:
 			if box.timer.Stop(); waited > 0 {
@@ -62,10 +74,17 @@ func (m *Mailboxes) Await(ctx context.Context, timeout time.Duration, send func(
 				m.Put(box)
 			}
 			return r
-		case <-ctx.Done():
-			return Result{Err: ctx.Err(), Unsure: true}
+		case <-ended:
+			if !insist {
+				return Result{Err: ctx.Err(), Unsure: true}
+			}
+			ended, timeout = nil, waited+pause
+			box.timer.Reset(grace)
 		case <-box.timer.C:
 			waited += pause
+			pause = min(waited, timeout-waited)
+			box.timer.Reset(pause)
+			send(box.Deliver)
 		}
 	}
 	return Result{Err: ErrNoAnswer, Unsure: true}

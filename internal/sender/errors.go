@@ -3,8 +3,7 @@ package sender
 import (
 	"errors"
 	"net"
-	"slices"
-	"strings"
+	"regexp"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -18,11 +17,17 @@ var (
 	errWithdrawn = errors.New("request withdrawn")
 )
 
+// An error's code starts its message, or follows the preamble that Redis 6.2 gives a script's.
+var (
+	notReadyCode  = regexp.MustCompile(`(^|: -)(LOADING|READONLY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|NOREPLICAS|BUSY|UNBLOCKED|MOVED|ASK|ERR max number of clients)\b`)
+	noStorageCode = regexp.MustCompile(`(^|: -)(OOM|MISCONF) `)
+)
+
 // Passing reports whether err is an outage that may end by itself, as opposed
 // to a closed client or a request that the server will always refuse.
 func Passing(err error) bool {
 	if fromServer(err) {
-		return notReady(err) || says(err, "OOM ", "MISCONF ")
+		return notReady(err) || says(err, noStorageCode)
 	}
 	return !errors.Is(err, redis.ErrClosed)
 }
@@ -32,14 +37,11 @@ func fromServer(err error) bool {
 	return ok
 }
 
-func notReady(err error) bool {
-	return says(err, "LOADING ", "READONLY ", "MASTERDOWN ", "CLUSTERDOWN ", "TRYAGAIN ", "NOREPLICAS ",
-		"BUSY ", "UNBLOCKED ", "MOVED ", "ASK ", "max number of clients")
-}
+func notReady(err error) bool { return says(err, notReadyCode) }
 
-// says looks inside the message, since errors from scripts come wrapped.
-func says(err error, phrases ...string) bool {
-	return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(err.Error(), p) })
+func says(err error, code *regexp.Regexp) bool {
+	reply, ok := errors.AsType[redis.Error](err)
+	return ok && code.MatchString(reply.Error())
 }
 
 // rejected reports whether the server will not run a command at all.

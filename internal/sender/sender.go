@@ -142,7 +142,7 @@ func (s *Sender) fail(c *call, from *node, merged bool, err error) {
 	case redis.IsTryAgainError(err) && c.Hasty:
 		c.finish(Result{Err: err})
 	case redis.IsTryAgainError(err) && c.migrationWaits < maxMigrationWaits:
-		c.migrationWaits++
+		c.migrationWaits, c.redirects = c.migrationWaits+1, 0
 		s.routeAfter(migrationPause, c)
 	case notReady(err):
 		s.reloadSlots()
