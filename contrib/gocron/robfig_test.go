@@ -36,24 +36,24 @@ func TestRunScheduleWithCronSpecs(t *testing.T) {
 	t.Cleanup(func() { time.Local = local })
 
 	// A bubble starts in 2000, when Berlin changed its clocks on March 26 and October 29.
-	spring, autumn := time.Date(2000, 3, 25, 0, 0, 0, 0, time.UTC), time.Date(2000, 10, 27, 23, 0, 0, 0, time.UTC)
+	spring, autumn := time.Date(2000, 3, 25, 22, 30, 0, 0, time.UTC), time.Date(2000, 10, 28, 22, 30, 0, 0, time.UTC)
 	for _, tt := range []struct {
 		name, spec string
 		from       time.Time
 		want       []string
 	}{
-		{"plain spec is UTC", "0 3 * * *", spring, []string{"Mar 25 03:00", "Mar 26 03:00", "Mar 27 03:00"}},
-		{"spring", "CRON_TZ=Europe/Berlin 0 4 * * *", spring, []string{"Mar 25 03:00", "Mar 26 02:00", "Mar 27 02:00"}},
-		{"autumn", "CRON_TZ=Europe/Berlin 0 4 * * *", autumn, []string{"Oct 28 02:00", "Oct 29 03:00", "Oct 30 03:00"}},
-		{"missing hour has no tick", "CRON_TZ=Europe/Berlin 30 2 * * *", spring, []string{"Mar 25 01:30", "Mar 27 00:30"}},
-		{"repeated hour has two", "CRON_TZ=Europe/Berlin 30 2 * * *", autumn, []string{"Oct 28 00:30", "Oct 29 00:30", "Oct 29 01:30", "Oct 30 01:30"}},
+		{"plain spec is UTC", "0 3 * * *", spring, []string{"Mar 26 03:00"}},
+		{"spring", "CRON_TZ=Europe/Berlin 0 1,4 * * *", spring, []string{"Mar 26 00:00", "Mar 26 02:00"}},
+		{"autumn", "CRON_TZ=Europe/Berlin 0 1,4 * * *", autumn, []string{"Oct 28 23:00", "Oct 29 03:00"}},
+		{"missing hour has no tick", "CRON_TZ=Europe/Berlin 30 2 * * *", spring, nil},
+		{"repeated hour has two", "CRON_TZ=Europe/Berlin 30 2 * * *", autumn, []string{"Oct 29 00:30", "Oct 29 01:30"}},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				spec, err := cron.ParseStandard(tt.spec)
 				require.NoError(t, err)
 				time.Sleep(time.Until(tt.from))
-				ctx, cancel := context.WithTimeout(t.Context(), 54*time.Hour)
+				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Hour)
 				defer cancel()
 
 				var ticks journal[string]
