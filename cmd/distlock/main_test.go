@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -30,6 +31,10 @@ const (
 var binary string
 
 func TestMain(m *testing.M) {
+	// A background job ignores Ctrl-C, and children inherit that unless it is handled.
+	if signal.Ignored(os.Interrupt) {
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	}
 	dir, err := os.MkdirTemp("", "distlock-")
 	if err != nil {
 		panic(err)
