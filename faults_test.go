@@ -3,6 +3,7 @@ package distlock_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"runtime"
 	"strings"
 	"sync"
@@ -220,6 +221,22 @@ func TestPromise12OutageIsNeverErrLocked(t *testing.T) {
 		w.cancel()
 		require.ErrorIs(t, w.failed(), context.Canceled)
 		require.NotErrorIs(t, w.err, distlock.ErrLocked)
+	})
+}
+
+func TestPromise12ResendsDoNotMultiplyTheClientsTimeouts(t *testing.T) {
+	inBubble(t, func(t *testing.T, e *env) {
+		silent := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: func(context.Context, string, string) (net.Conn, error) {
+			conn, _ := net.Pipe()
+			return conn, nil
+		}})
+		defer silent.Close()
+		started := time.Now()
+		require.Error(t, silent.Ping(bg).Err())
+		plain := time.Since(started)
+		require.Error(t, second(e.lockerOn(silent).TryLock(bg, name)))
+		assert.LessOrEqual(t, time.Since(started)-plain, 2*plain+time.Second)
+		time.Sleep(time.Minute) // for the undo to fail as well
 	})
 }
 

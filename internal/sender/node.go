@@ -74,6 +74,7 @@ func (n *node) flush(b *batch, waits bool) time.Duration {
 	for i := range b.commands {
 		cmd := &b.commands[i]
 		for j, c := range cmd.calls {
+			c.spent += roundTrip
 			r := cmd.result(j, err)
 			switch r.Sent = sent; {
 			case r.Err != nil:

@@ -61,6 +61,7 @@ type call struct {
 	uncache bool // the script's source must be sent
 
 	resends, redirects, migrationWaits uint8
+	spent                              time.Duration // on its tries so far
 }
 
 // Send queues the request and returns at once. Later it calls done, once, from
@@ -153,7 +154,9 @@ func (s *Sender) fail(c *call, from *node, merged bool, err error) {
 }
 
 func (s *Sender) resend(c *call, err error) {
-	if c.resends == maxResends {
+	// One read timeout may be one hung connection. More than that is a server
+	// that cannot be reached, and resending would multiply the client's timeouts.
+	if c.resends == maxResends || s.readTimeout > 0 && c.spent > s.readTimeout*3/2 {
 		c.finish(Result{Err: err})
 		return
 	}
