@@ -1,0 +1,295 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/distlock/distlock"
+	"github.com/distlock/distlock/internal/redistest"
+)
+
+// The loss of a replica holds up grants for a time between these.
+const shortestPause, longestPause = 4500 * time.Millisecond, 6 * time.Second
+
+func TestLosingTheOnlyReplicaPausesGrants(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		harm  func(*redistest.Server)
+		rules []any
+	}{
+		"killed":          {harm: (*redistest.Server).Kill},
+		"frozen":          {harm: (*redistest.Server).Freeze},
+		"killed, no INFO": {harm: (*redistest.Server).Kill, rules: []any{"-info"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const ttl = 9 * time.Second // so that a renewal falls into the pause
+			p, ctx := newPair(t), bounded(t)
+			l := newLocker(t, connectAs(t, p.primary, c.rules...))
+			held := l.mustLock(t, "held", distlock.WithTTL(ttl))
+
+			c.harm(p.replica)
+			harmed := time.Now()
+			pauses := map[string]func() (time.Duration, error){}
+			for call, run := range map[string]func(context.Context, func(context.Context) error) error{
+				"Lock": func(ctx context.Context, fn func(context.Context) error) error { return l.Do(ctx, "lock", fn) },
+				"Lead": func(ctx context.Context, fn func(context.Context) error) error { return l.Lead(ctx, "lead", fn) },
+				"RunSchedule": func(ctx context.Context, fn func(context.Context) error) error {
+					return l.RunSchedule(ctx, "job", once(harmed.Add(300*time.Millisecond).Truncate(time.Millisecond)), fn)
+				},
+			} {
+				pauses[call] = inBackground(func() (pause time.Duration, err error) {
+					err = run(ctx, func(context.Context) error { pause = time.Since(harmed); return nil })
+					return pause, err
+				})
+			}
+			_, err := l.TryLock(ctx, "tried")
+			require.ErrorIs(t, err, distlock.ErrNotReplicated)
+			assert.Zero(t, p.primary.Client().Exists(ctx, "tried").Val())
+
+			for call, result := range pauses {
+				pause, err := result()
+				require.NoError(t, err, call)
+				t.Logf("%s paused for %v", call, pause.Round(time.Millisecond))
+				assert.Greater(t, pause, shortestPause, call)
+				assert.Less(t, pause, longestPause, call)
+			}
+			_, err = newLocker(t, connectAs(t, p.primary, c.rules...)).TryLock(ctx, "later")
+			assert.NoError(t, err, "a new Locker pauses again")
+			awaitRenewal(t, held, ttl)
+		})
+	}
+}
+
+// once is a schedule with one tick.
+type once time.Time
+
+func (o once) Next(t time.Time) time.Time {
+	if tick := time.Time(o); t.Before(tick) {
+		return tick
+	}
+	return time.Time{}
+}
+
+func TestWritesNeedTheAcknowledgement(t *testing.T) {
+	t.Parallel()
+	tick := time.Now().Truncate(time.Second)
+	type stage struct {
+		*locker
+		held     *distlock.Lock
+		detached string
+	}
+	for name, write := range map[string]func(context.Context, stage) error{
+		"shared": func(ctx context.Context, s stage) error { return errOf(s.TryLock(ctx, "a", distlock.Shared())) },
+		"several": func(ctx context.Context, s stage) error {
+			return errOf(s.LockAll(ctx, []string{"a", "b"}, distlock.WithMaxWait(0)))
+		},
+		"fence":  func(ctx context.Context, s stage) error { return errOf(s.held.Fence(ctx)) },
+		"extend": func(ctx context.Context, s stage) error { return s.held.Extend(ctx, time.Second) },
+		"detach": func(ctx context.Context, s stage) error { return errOf(s.held.Detach(ctx, time.Minute)) },
+		"resume": func(ctx context.Context, s stage) error { return errOf(s.Resume(ctx, "detached", s.detached)) },
+		"job claim": func(ctx context.Context, s stage) error {
+			ran, err := s.RunTick(ctx, "job", tick, nothing)
+			if ran != (err == nil) {
+				return errors.New("the tick must run if and only if its claim counts")
+			}
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p, ctx := newPair(t), bounded(t)
+			l := newLocker(t, connect(t, p.primary))
+			token, err := l.mustLock(t, "detached").Detach(ctx, time.Minute)
+			require.NoError(t, err)
+			s := stage{l, l.mustLock(t, "held"), token}
+
+			p.replication.Silence()
+			require.ErrorIs(t, write(ctx, s), distlock.ErrNotReplicated)
+			p.replication.Heal()
+			assert.NoError(t, write(ctx, s), "the failed try must leave nothing in the way")
+		})
+	}
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+func TestHandOverNeedsTheAcknowledgement(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	held := newLocker(t, connect(t, p.primary)).mustLock(t, "a")
+	waiter := newLocker(t, connect(t, p.primary)).enqueue(t, "a")
+
+	p.replication.Silence()
+	require.NoError(t, held.Unlock(t.Context()))
+	time.AfterFunc(time.Second, p.replication.Heal)
+	lock, err := waiter()
+	require.NoError(t, err)
+	assert.Equal(t, lock.Token(), p.replica.Client().Get(t.Context(), "a").Val())
+}
+
+func TestRenewalNeedsTheAcknowledgement(t *testing.T) {
+	t.Parallel()
+	const ttl = 6 * time.Second
+	p := newPair(t)
+	l := newLocker(t, connect(t, p.primary))
+	lock := l.mustLock(t, "a", distlock.WithTTL(ttl))
+
+	p.replication.Silence()
+	until := lock.Until()
+	await(t, "a renewal to fail", func() bool { return strings.Contains(l.log.String(), "could not renew") })
+	assert.Equal(t, until, lock.Until())
+	p.replication.Heal()
+	awaitRenewal(t, lock, ttl)
+}
+
+func TestReleasesNeverWait(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	client, count := connectRecorded(t, p.primary)
+	l := newLocker(t, client, distlock.WithTTL(time.Hour))
+	locks := []*distlock.Lock{l.mustLock(t, "a"), l.mustLock(t, "b", distlock.Shared()), l.mustLock(t, "c", distlock.WithMinHold(time.Minute))}
+	waits := count("wait")
+	require.Positive(t, waits)
+
+	p.replication.Silence()
+	for _, lock := range locks {
+		assert.NoError(t, lock.Unlock(t.Context()))
+	}
+	assert.Equal(t, waits, count("wait"))
+}
+
+func TestAReplicaThatJoinsLaterIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	for name, rules := range map[string][]any{"INFO": nil, "no INFO": {"-info"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			primary, ctx := redistest.NewServer(t), bounded(t)
+			l := newLocker(t, connectAs(t, primary, rules...))
+			require.NoError(t, l.Do(ctx, "a", nothing))
+			p := addReplica(t, primary)
+			await(t, "a grant to need the replica", func() bool {
+				_ = l.Do(ctx, "a", nothing) // lets the Locker count its replicas
+				time.Sleep(200 * time.Millisecond)
+				p.replication.Silence()
+				defer p.replication.Heal()
+				return errors.Is(l.Do(ctx, "a", nothing, distlock.WithMaxWait(0)), distlock.ErrNotReplicated)
+			})
+		})
+	}
+}
+
+func TestANewLockerWaitsForAReplicaThatOnlyAnotherSaw(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	addReplica(t, p.primary)
+	require.NoError(t, newLocker(t, connect(t, p.primary)).Do(bounded(t), "a", nothing))
+
+	p.replica.Kill()
+	await(t, "the primary to miss it", func() bool {
+		return strings.Contains(p.primary.Client().Info(t.Context(), "replication").Val(), "connected_slaves:1")
+	})
+	_, err := newLocker(t, connect(t, p.primary)).TryLock(t.Context(), "a")
+	assert.ErrorIs(t, err, distlock.ErrNotReplicated)
+}
+
+// A replica whose snapshot fails, as it does with a full disk, tries again and again.
+func TestAReplicaThatKeepsFailingToSyncPausesGrantsOnce(t *testing.T) {
+	t.Parallel()
+	p, ctx := newPair(t), bounded(t)
+	l := newLocker(t, connect(t, p.primary))
+	require.NoError(t, l.Do(ctx, "a", nothing))
+
+	p.replica.Kill()
+	killed := time.Now()
+	do(t, p.primary, "config", "set", "repl-diskless-sync-delay", "60") // no snapshot is ever made
+	go func() {
+		for ; ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
+			if conn, err := net.Dial("tcp", p.primary.Addr); err == nil {
+				_, _ = io.WriteString(conn, "REPLCONF capa eof\r\n")
+				_, _ = conn.Read(make([]byte, len("+OK\r\n")))
+				_, _ = io.WriteString(conn, "SYNC\r\n")
+				time.Sleep(10 * time.Millisecond)
+				_ = conn.Close()
+			}
+		}
+	}()
+	require.NoError(t, l.Do(ctx, "a", nothing, distlock.WithMaxWait(longestPause)))
+	assert.Greater(t, time.Since(killed), shortestPause, "an attempt to sync must not cut the pause short")
+	for since := time.Now(); time.Since(since) < 3*time.Second; time.Sleep(50 * time.Millisecond) {
+		require.NoError(t, l.Do(ctx, "a", nothing, distlock.WithMaxWait(0)))
+	}
+	assert.Greater(t, syncsOf(t, p.primary), 5)
+}
+
+func syncsOf(t *testing.T, s *redistest.Server) int {
+	n, err := strconv.Atoi(s.Client().InfoMap(t.Context(), "stats").Item("Stats", "sync_full"))
+	require.NoError(t, err)
+	return n
+}
+
+func TestWithReplicasNeverLowersItsDemand(t *testing.T) {
+	t.Parallel()
+	p, ctx := newPair(t), bounded(t)
+	_, err := newLocker(t, connect(t, p.primary), distlock.WithReplicas(2)).TryLock(ctx, "a")
+	require.ErrorIs(t, err, distlock.ErrNotReplicated)
+	l := newLocker(t, connect(t, p.primary), distlock.WithReplicas(1))
+	l.mustLock(t, "a")
+
+	p.replica.Kill()
+	_, err = l.Lock(ctx, "b", distlock.WithMaxWait(longestPause))
+	assert.ErrorIs(t, err, distlock.ErrNotReplicated)
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+func TestWithReplicasZeroAsksNothing(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	p.replica.Freeze()
+	client, count := connectRecorded(t, p.primary)
+	useEveryFeature(t, newLocker(t, client, distlock.WithReplicas(0)))
+	assert.Zero(t, count("wait")+count("info"))
+}
+
+func TestALoneServerPaysNothingPerCall(t *testing.T) {
+	t.Parallel()
+	client, count := connectRecorded(t, redistest.NewServer(t))
+	l, started := newLocker(t, client), time.Now()
+	for range 100 {
+		require.NoError(t, l.Do(t.Context(), "a", nothing))
+	}
+	assert.Zero(t, count("wait"))
+	assert.LessOrEqual(t, count("info"), 1+int(time.Since(started).Seconds()))
+}
+
+func TestAHostThatRejectsWait(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		settings []string
+		rules    []any
+	}{
+		"unknown":         {settings: []string{"--rename-command", "wait", "hidden"}},
+		"denied":          {rules: []any{"-wait"}},
+		"denied, no INFO": {rules: []any{"-wait", "-info"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			client := connectAs(t, newPair(t, c.settings...).primary, c.rules...)
+			l := newLocker(t, client)
+			useEveryFeature(t, l)
+			assert.Equal(t, 1, strings.Count(l.closeAndReadLog(), "rejects WAIT"))
+
+			_, err := newLocker(t, client, distlock.WithReplicas(1)).TryLock(t.Context(), "a")
+			assert.ErrorIs(t, err, distlock.ErrNotReplicated, "a stated demand must not be dropped")
+		})
+	}
+}
