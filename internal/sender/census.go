@@ -112,16 +112,24 @@ func (r *replicas) remembered() demand {
 	return r.memory.demand
 }
 
-// noteKey returns the note's key; on a cluster, the one in the node's first slot.
+// noteKey returns the note's key; on a cluster, one in a slot of the node. All
+// Lockers try the slots in the same order, and so find the same key.
 func (r *replicas) noteKey() string {
-	const label = "distlock:replicas"
+	const (
+		label = "distlock:replicas"
+		// stride is odd, so it reaches every slot, and near the golden section,
+		// so it reaches any range of slots within a few steps.
+		stride = 10125
+	)
 	n := r.node
-	if n.cluster != nil {
-		for s := range slot.Count {
-			key := slot.Place(n.Prefix, label+":", s)
-			if owner := n.knownNode(key); owner != nil && owner.options.Addr == n.options.Addr {
-				return key
-			}
+	for i := 0; n.cluster != nil && n.client != nil && i < slot.Count; i++ {
+		s := i * stride % slot.Count
+		key := slot.Place(n.Prefix, label+":", s)
+		if slot.Of(key) != s {
+			break // a hash tag in the prefix decides the slot
+		}
+		if owner := n.knownNode(key); owner != nil && owner.options.Addr == n.options.Addr {
+			return key
 		}
 	}
 	return n.Prefix + label
