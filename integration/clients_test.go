@@ -67,7 +67,7 @@ func TestClusterClients(t *testing.T) {
 			return redis.NewClusterClient(o.Cluster())
 		}
 	}
-	tryClients(t, newSteadyCluster(t, 1).options, clients)
+	tryClients(t, newCluster(t, 1).steady(t).options, clients)
 }
 
 func TestTLSClients(t *testing.T) {

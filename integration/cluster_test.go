@@ -16,12 +16,12 @@ import (
 )
 
 // shortTTL has a lock renewed several times within a test.
-const shortTTL = 2 * time.Second
+const shortTTL = 3 * time.Second
 
 func TestAFrozenNodeDelaysOnlyItsOwnLocks(t *testing.T) {
 	t.Parallel()
 	const sick, well = "{a}", "{b}"
-	d, ctx := newSteadyCluster(t, 0), bounded(t)
+	d, ctx := newCluster(t, 0).steady(t), bounded(t)
 	frozen := d.primaryOf(sick)
 	require.NotSame(t, frozen, d.primaryOf(well))
 	l := newLocker(t, d.connect(t))
@@ -58,6 +58,7 @@ func TestReshardingLosesNoLockAndStrandsNoWaiter(t *testing.T) {
 			d, ctx := newCluster(t, 1), bounded(t)
 			to, err := target(d)
 			require.NoError(t, err)
+			d.steady(t)
 			l := newLocker(t, d.connect(t), distlock.WithPrefix(oneSlot), distlock.WithTTL(shortTTL))
 			kept, passed := l.mustLock(t, "kept"), l.mustLock(t, "passed")
 			afterKept, readerAfterKept, afterPassed := l.enqueue(t, "kept"), l.enqueue(t, "kept", distlock.Shared()), l.enqueue(t, "passed")

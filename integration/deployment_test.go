@@ -96,9 +96,10 @@ func (d *deployment) otherPrimary(key string) *redistest.Server {
 	}
 }
 
-// newSteadyCluster starts a cluster that does not fail over by itself.
-func newSteadyCluster(t *testing.T, replicasEach int) *deployment {
-	d := newCluster(t, replicasEach)
-	d.onEachServer(t, "config", "set", "cluster-node-timeout", patience.Milliseconds())
+// steady keeps a cluster from failing over by itself.
+func (d *deployment) steady(t *testing.T) *deployment {
+	for _, s := range d.cluster.Servers {
+		do(t, s, "config", "set", "cluster-node-timeout", patience.Milliseconds())
+	}
 	return d
 }
