@@ -28,8 +28,8 @@ type lease struct {
 
 type renewal struct {
 	sender.Progress
-	sent    time.Time
-	failing bool // this one or one before it has been reported
+	since   time.Time // when the first of this run of tries was sent
+	failing bool      // this one or one before it has been reported
 }
 
 // hold starts the lease of a grant, and of the other claims that it covers.
@@ -94,15 +94,15 @@ func (l *Lock) tend() {
 func (l *Lock) nextRenewal() *renewal {
 	now := time.Now()
 	l.renewAt = now.Add(min(max(l.until.Sub(now)/4, min(l.ttl/50, handOverRenewal)), slowestRenewal))
-	next := &renewal{sent: now}
+	next := &renewal{since: now}
 	if last := l.renewal; last != nil {
 		if !last.Started() {
 			return nil // it is still queued, and will take the next connection
 		}
-		if !last.failing && now.Sub(last.sent) > queue.Silence {
+		if !last.failing && now.Sub(last.since) > queue.Silence {
 			l.renewalFailed(sender.ErrNoAnswer)
 		}
-		next.failing = last.failing
+		next.since, next.failing = last.since, last.failing
 	}
 	l.renewal = next
 	return next

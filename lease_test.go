@@ -173,6 +173,7 @@ func TestPromise06ContextEndsBeforeARivalEntersOnASilentLink(t *testing.T) {
 		require.ErrorIs(t, context.Cause(lock.Context()), distlock.ErrLost)
 		assert.True(t, lock.Until().Before(time.Now()))
 		e.awaitLog("lost a lock")
+		assert.Equal(t, 1, e.logs.count("no answer from Redis"))
 	})
 }
 

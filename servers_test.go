@@ -110,7 +110,8 @@ func startReal() (*deployment, error) {
 		if err != nil {
 			return nil, err
 		}
-		options := redis.UniversalOptions{MasterName: s.MasterName, Addrs: s.Addrs}
+		// By default a failover client takes 25 s to give up on a link that is cut.
+		options := redis.UniversalOptions{MasterName: s.MasterName, Addrs: s.Addrs, DialerRetries: 1, MaxRetries: -1}
 		return &deployment{options, []*redis.Client{s.Servers[0].Client()}, true, s.Stop}, nil
 	case "cluster":
 		c, err := redistest.StartCluster(3, 0)

@@ -202,6 +202,32 @@ func TestANewLockerWaitsForAReplicaThatOnlyAnotherSaw(t *testing.T) {
 	assert.ErrorIs(t, err, distlock.ErrNotReplicated)
 }
 
+// On a quiet system no write shows that a replica has recovered.
+func TestAReplicaThatRecoveredUnseenIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	for name, outage := range map[string]time.Duration{"from a stall": 0, "after it was given up": longestPause + time.Second} {
+		for loss, lose := range map[string]func(*pair){
+			"promoted":  func(p *pair) { do(t, p.replica, "replicaof", "no", "one") },
+			"held back": func(p *pair) { p.replication.Silence() },
+		} {
+			t.Run(name+", "+loss, func(t *testing.T) {
+				t.Parallel()
+				p, ctx := newPair(t), bounded(t)
+				l := newLocker(t, connect(t, p.primary))
+				require.NoError(t, l.Do(ctx, "a", nothing))
+				p.replication.Silence()
+				require.Equal(t, outage > 0, l.Do(ctx, "a", nothing, distlock.WithMaxWait(outage)) == nil)
+				p.replication.Heal()
+				time.Sleep(shortestPause) // the quiet spell is what is tested
+
+				lose(p)
+				_, err := l.TryLock(ctx, "a")
+				assert.ErrorIs(t, err, distlock.ErrNotReplicated)
+			})
+		}
+	}
+}
+
 // A replica whose snapshot fails, as it does with a full disk, tries again and again.
 func TestAReplicaThatKeepsFailingToSyncPausesGrantsOnce(t *testing.T) {
 	t.Parallel()

@@ -54,7 +54,8 @@ func (r *replicas) review(ctx context.Context, client redis.UniversalClient, see
 	}
 
 	noted := parseNote(text.Val())
-	d := r.recall(seen, noted).facing(seen, now.UnixMilli()).after(acks, now.UnixMilli())
+	before := r.recall(seen, noted).facing(seen, now.UnixMilli())
+	d := before.after(acks, now.UnixMilli())
 	if seen.live < d.need && seen.live+seen.silent >= d.need {
 		d.need, d.shortSince = seen.live, 0 // INFO shows that the hold has passed
 	}
@@ -68,8 +69,12 @@ func (r *replicas) review(ctx context.Context, client redis.UniversalClient, see
 	}
 	latest := note{d, now.UnixMilli()}
 	r.remember(latest, started)
-	// A server that has never been seen with a replica gets no note.
-	if d != noted.demand && (seen.served || d.need > 0 || noted.epoch == seen.epoch) {
+	if d.need < before.need {
+		r.node.Warn("distlock: a replica has stopped acknowledging; going on without it", "replicas", d.need)
+	}
+	// Doubts are noted each time, to show that they are being watched. A server
+	// that has never been seen with a replica gets no note.
+	if (d != noted.demand || d.doubtful()) && (seen.served || d.need > 0 || noted.epoch == seen.epoch) {
 		client.Set(ctx, key, latest.String(), noteLife)
 	}
 	return nil

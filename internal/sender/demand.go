@@ -29,6 +29,7 @@ const (
 // either miss a replica that has just gone or sit out a hold of its own.
 type demand struct {
 	epoch
+	listed     int // the replicas that were connected, acknowledging or not
 	need       int
 	shortSince int64 // server time in ms at which WAIT began to fall short, or 0
 }
@@ -48,14 +49,14 @@ type note struct {
 	seenAt int64
 }
 
-const noteFormat = "%s %d %d %d %d"
+const noteFormat = "%s %d %d %d %d %d"
 
 func (n note) String() string {
-	return fmt.Sprintf(noteFormat, n.primary, n.syncs, n.need, n.shortSince, n.seenAt)
+	return fmt.Sprintf(noteFormat, n.primary, n.syncs, n.listed, n.need, n.shortSince, n.seenAt)
 }
 
 func parseNote(text string) (n note) {
-	if _, err := fmt.Sscanf(text, noteFormat, &n.primary, &n.syncs, &n.need, &n.shortSince, &n.seenAt); err != nil {
+	if _, err := fmt.Sscanf(text, noteFormat, &n.primary, &n.syncs, &n.listed, &n.need, &n.shortSince, &n.seenAt); err != nil {
 		return note{}
 	}
 	return n
@@ -99,16 +100,18 @@ func (r roster) presumed() demand {
 	if r.served && r.listed == 0 {
 		return demand{epoch: r.epoch, need: 1} // it may have gone a moment ago
 	}
-	return demand{epoch: r.epoch, need: r.live}
+	return demand{epoch: r.epoch, listed: r.listed, need: r.live}
 }
 
-// facing carries the demand over to the roster's epoch.
+// facing brings the demand up to the roster. What a replica did while nobody was
+// watching is unknown, so it is taken to have acknowledged until just now.
 func (n note) facing(seen roster, now int64) demand {
-	d := seen.presumed()
+	d, watched := seen.presumed(), now-n.seenAt <= watchGap.Milliseconds()
 	switch {
 	case n.primary != seen.primary:
-	case n.syncs != seen.syncs && now-n.seenAt > watchGap.Milliseconds():
-		d.need = max(d.need, n.need) // a replica connected while nobody was looking
+	case !watched && (n.syncs != seen.syncs || n.listed > seen.listed):
+		d.need = max(d.need, n.need, n.listed) // one has come or gone
+	case !watched && seen.live > 0 && seen.live >= n.need: // those that fell short may have recovered
 	default:
 		// Under watch a newcomer counts once it has proved itself. Presuming it
 		// would let one that keeps failing to sync stop grants for good.
@@ -116,6 +119,9 @@ func (n note) facing(seen roster, now int64) demand {
 	}
 	return d
 }
+
+// doubtful reports whether some replica is not acknowledging.
+func (d demand) doubtful() bool { return d.shortSince != 0 || d.need < d.listed }
 
 // after returns the demand that follows from a WAIT's count.
 func (d demand) after(acks int, now int64) demand {
