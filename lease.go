@@ -199,9 +199,7 @@ func (l *Lock) end(cause error) {
 	if l.renewal != nil {
 		l.renewal.Withdraw()
 	}
-	if now := time.Now(); l.until.After(now) {
-		l.until = now
-	}
+	l.until = l.until.Add(-max(time.Until(l.until), 0))
 	l.endContexts(cause)
 }
 

@@ -33,8 +33,10 @@ func (l *Lock) unlock(ctx context.Context) error {
 		return wrap("unlock", l.Name(), err)
 	}
 	build := claim.release
-	if left := l.config.minHold - time.Since(l.acquired); left > 0 {
-		build = func(c claim) sender.Request { return c.expire(left + time.Millisecond) }
+	if hold := l.config.minHold; hold > 0 {
+		if left := hold - time.Since(l.acquired); left > 0 {
+			build = func(c claim) sender.Request { return c.expire(left + time.Millisecond) }
+		}
 	}
 	r := l.locker.insist(ctx, l.requests(build)...)
 	if parked := l.parked.Load(); parked != nil && r.Refused() {

@@ -38,7 +38,10 @@ type waiter struct {
 
 func (w *waiter) wait(ctx context.Context) (grant, error) {
 	for tries, late := 0, 0; ; tries++ {
-		started := time.Now()
+		var started time.Time // of no use for the first try, which is the hot path
+		if tries > 0 {
+			started = time.Now()
+		}
 		g, err := w.try(ctx, w.name, w.config, tries == 0)
 		if w.note(ctx, started, err); errors.Is(err, ErrLocked) && w.queue != nil {
 			g, err = w.standInLine(ctx)

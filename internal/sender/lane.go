@@ -11,9 +11,11 @@ import (
 const (
 	maxBatch = 256
 	// Few batches in flight keep them large, which is what a nearby server
-	// needs. With a distant one, waiting for a batch to return costs more.
-	nearWidth, farWidth = 2, 8
-	farRoundTrip        = time.Millisecond
+	// needs. More may go if the server is distant, or if they are large anyway.
+	narrow, wide = 2, 8
+	// minShare is the least that counts as large.
+	minShare     = 16
+	farRoundTrip = time.Millisecond
 	// maxWorkers bounds the connections taken from the client's pool while Redis hangs.
 	maxWorkers = 16
 
@@ -37,29 +39,35 @@ type lane struct {
 	// link's share of it; the rest grows with load.
 	fastest time.Duration
 	far     bool
+	// A quarter of the most calls that were under way at once is a share. Sending
+	// each share as it fills keeps Redis busy while the callers make the next.
+	load, peak, share int
 }
 
 type worker struct {
 	wake  chan bool // false dismisses it
 	idle  bool
-	ticks int // since it last became busy or idle
+	eager bool // summoned for a full share
+	ticks int  // since it last became busy or idle
 }
 
 func (l *lane) push(c *call) {
 	l.mu.Lock()
 	l.queue = append(l.queue, c)
-	l.summon()
+	l.load++
+	l.peak = max(l.peak, l.load)
+	l.summon(len(l.queue) == max(l.share, minShare))
 	l.mu.Unlock()
 }
 
 // summon sends a worker to the queue, if one is needed and allowed.
-func (l *lane) summon() {
-	if l.summoned || len(l.queue) == 0 {
+func (l *lane) summon(eager bool) {
+	if l.summoned && !eager || len(l.queue) == 0 {
 		return
 	}
-	width := nearWidth
-	if l.far {
-		width = farWidth
+	width := narrow
+	if l.far || eager {
+		width = wide
 	}
 	var spare *worker
 	for _, w := range l.workers {
@@ -72,7 +80,7 @@ func (l *lane) summon() {
 	switch {
 	case width <= 0:
 	case spare != nil:
-		l.summoned, spare.idle, spare.ticks = true, false, 0
+		l.summoned, spare.idle, spare.eager, spare.ticks = true, false, eager, 0
 		spare.wake <- true
 	case len(l.workers) < maxWorkers:
 		w := &worker{wake: make(chan bool, 1)}
@@ -88,13 +96,14 @@ func (l *lane) summon() {
 func (l *lane) work(w *worker) {
 	b := &batch{merged: map[mergeKey]int{}}
 	for crowded := false; ; {
-		if crowded {
+		if crowded && !w.eager {
 			// Callers woken by the last batch are about to queue again.
 			runtime.Gosched()
 		}
 		l.take(b)
-		crowded = len(b.calls) > 1
-		l.rest(w, l.node.flush(b, l == &l.node.acked))
+		size := len(b.calls)
+		crowded = size != 1
+		l.rest(w, size, l.node.flush(b, l == &l.node.acked))
 		if !<-w.wake {
 			return
 		}
@@ -110,17 +119,18 @@ func (l *lane) take(b *batch) {
 		b.calls, l.queue = l.queue, b.calls
 	}
 	l.summoned = false
-	l.summon()
+	l.summon(false)
 }
 
-func (l *lane) rest(w *worker, roundTrip time.Duration) {
+func (l *lane) rest(w *worker, sent int, roundTrip time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.load -= sent
 	if roundTrip > 0 && (l.fastest == 0 || roundTrip < l.fastest) {
 		l.fastest = roundTrip
 	}
 	w.idle, w.ticks = true, 0
-	l.summon()
+	l.summon(false)
 	if l.node.closed.Load() {
 		l.dismiss(0)
 	}
@@ -142,9 +152,10 @@ func (l *lane) watch() {
 	l.stuck.Store(stalled && len(l.queue) > maxBatch)
 	var stranded []*call
 	if hung && l.node.cluster != nil {
-		stranded, l.queue = l.queue, nil
+		stranded, l.queue, l.load = l.queue, nil, l.load-len(l.queue)
 	}
-	l.summon()
+	l.share, l.peak = min(l.peak/4, maxBatch), l.load
+	l.summon(false)
 	l.dismiss(idleTicks)
 	if l.watching = len(l.workers) > 0; l.watching {
 		time.AfterFunc(tick, l.watch)
