@@ -42,7 +42,10 @@ func (w *waiter) wait(ctx context.Context) (grant, error) {
 		if tries > 0 {
 			started = time.Now()
 		}
-		g, err := w.try(ctx, w.name, w.config, tries == 0)
+		g, err := grant{}, ErrLocked
+		if w.queue == nil || !w.queue.Crowded(w.name) || ctx.Err() != nil {
+			g, err = w.try(ctx, w.name, w.config, tries == 0)
+		}
 		if w.note(ctx, started, err); errors.Is(err, ErrLocked) && w.queue != nil {
 			g, err = w.standInLine(ctx)
 		}

@@ -20,7 +20,6 @@ func workloads() []workload {
 		patient    = []contender{ours, redsyncDefault, redislockDefault, rueidisDefault, rueidisTuned}
 		redlocks   = []contender{ours, redsyncDefault, redsyncPooled, redsyncPiped}
 		throughput = []metric{lockRate, redisCPU}
-		fairness   = []metric{p99Wait, medianWait, maxWait, lockRate, handOverRate, shareSpread, redisCPU}
 		slow       = topology{latency: addedLatency}
 	)
 	all := []workload{
@@ -47,10 +46,16 @@ func workloads() []workload {
 	}
 	for _, shape := range []struct{ lockers, each int }{{8, 8}, {32, 1}} {
 		for _, holdMillis := range []int{0, 1} {
+			fairness := []metric{p99Wait, maxWait, medianWait, lockRate, handOverRate, shareSpread, redisCPU}
+			if holdMillis == 0 {
+				// A poller that wins again and again supplies over 99% of its library's
+				// samples, so p99 misses those who starve.
+				fairness[0], fairness[1] = maxWait, p99Wait
+			}
 			all = append(all, workload{
 				name:  fmt.Sprintf("one-name/%dx%d/hold%d", shape.lockers, shape.each, holdMillis),
 				title: fmt.Sprintf("One name, %d × %d goroutines, held %d ms", shape.lockers, shape.each, holdMillis),
-				goal:  "0.2x; shares within 10%", charted: true, metrics: fairness,
+				goal:  "p99 0.2x; shares within 10%", charted: true, metrics: fairness,
 				entrants: enter(contended, oneName(shape.lockers, shape.each, time.Duration(holdMillis)*time.Millisecond)),
 			})
 		}

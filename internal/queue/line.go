@@ -21,6 +21,8 @@ const (
 	// patience bounds a request, and the attempts to deliver a leave. By then
 	// Redis has begun to take this Locker for dead.
 	patience = 2 * time.Second
+	// recently is how long an answer stands in for a newcomer's own try.
+	recently = 5 * time.Millisecond
 	// maxEntries bounds each part of a request, and so the time its script takes.
 	maxEntries = 128
 )
@@ -42,6 +44,7 @@ type line struct {
 	members         int       // waiters that have not called Leave or Accept
 	checkWidely     bool      // the front was granted or missing, so others may be
 	askedAt         time.Time // zero unless a request is out
+	answeredAt      time.Time
 	outage          error
 }
 
@@ -58,8 +61,8 @@ type beat struct {
 func (l *line) run() {
 	timer := time.NewTimer(heartbeat)
 	defer timer.Stop()
-	for answered := time.Now(); ; {
-		b, ok := l.prepare(time.Since(answered) > patience)
+	for {
+		b, ok := l.prepare()
 		if !ok {
 			return
 		}
@@ -67,9 +70,7 @@ func (l *line) run() {
 		if b.args != nil {
 			req := sender.Request{Script: l.Script, Keys: l.keys, Args: b.args, Hasty: true}
 			r := l.mailboxes.Await(context.Background(), patience, func(done func(sender.Result)) { l.Sender.Send(req, done) })
-			if l.apply(b, r) {
-				answered = time.Now()
-			} else {
+			if !l.apply(b, r) {
 				kick = nil // or new work would have it hammer a failing server
 			}
 		}
@@ -83,14 +84,15 @@ func (l *line) run() {
 
 // prepare builds the next request, if there is anything to say. It returns
 // false when the line has ended.
-func (l *line) prepare(dropLeaves bool) (b beat, ok bool) {
+func (l *line) prepare() (b beat, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	select {
 	case <-l.kick: // whatever it was for is seen below
 	default:
 	}
-	if l.members == 0 && (len(l.leaving) == 0 || dropLeaves && l.outage != nil) {
+	if l.members == 0 && (len(l.leaving) == 0 || l.outage != nil && time.Since(l.answeredAt) > patience) {
+		l.contended.Add(-1)
 		delete(l.lines, l.key)
 		l.lives += min(len(l.leaving), 1)
 		return b, false
@@ -138,7 +140,7 @@ func (l *line) apply(b beat, r sender.Result) bool {
 		l.failed(b, r)
 		return false
 	}
-	l.outage, l.checkWidely, l.leaving = nil, false, l.leaving[b.leaving:]
+	l.answeredAt, l.outage, l.checkWidely, l.leaving = time.Now(), nil, false, l.leaving[b.leaving:]
 
 	var missing []*Waiter
 	for i, w := range b.asked {

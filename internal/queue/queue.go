@@ -12,6 +12,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/distlock/distlock/internal/sender"
@@ -37,6 +38,7 @@ type Queue struct {
 	id        string
 	started   time.Time // stamps count from here
 	mailboxes sender.Mailboxes
+	contended atomic.Int32 // len(lines), for callers that would rather not lock
 
 	mu sync.Mutex
 	// lives counts the times that entries were left behind in Redis. Later lines
@@ -91,14 +93,30 @@ type Waiter struct {
 	early News
 }
 
+// Crowded reports whether Redis has only just shown waiters queued for the name,
+// so that a newcomer need not try the lock before it joins them.
+func (q *Queue) Crowded(name string) bool {
+	if q.contended.Load() == 0 {
+		return false
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	l := q.lines[q.Sender.Prefix+name]
+	return l != nil && l.queued.Len() > 0 && l.outage == nil && time.Since(l.answeredAt) < recently
+}
+
 // Join queues the token. A limit of 0 asks for an exclusive lock.
 func (q *Queue) Join(key, queueKey, token string, ttl time.Duration, limit int) *Waiter {
 	w := &Waiter{Wake: make(chan struct{}, 1), token: token, lease: min(ttl, FirstLease), shared: limit > 0}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if w.line = q.lines[key]; w.line == nil {
-		w.line = &line{Queue: q, locker: fmt.Sprint(q.id, ".", q.lives), key: key, keys: []any{key, queueKey}, kick: make(chan struct{}, 1)}
+		w.line = &line{
+			Queue: q, locker: fmt.Sprint(q.id, ".", q.lives), key: key, keys: []any{key, queueKey},
+			kick: make(chan struct{}, 1), answeredAt: time.Now(),
+		}
 		q.lines[key] = w.line
+		q.contended.Add(1)
 		q.Sender.Tasks.Go(w.line.run)
 	}
 	w.entry = fmt.Sprintf("%s %d %d %d %s", w.line.locker, len(q.Sender.Prefix), w.lease.Milliseconds(), limit, token)
