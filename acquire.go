@@ -1,6 +1,7 @@
 package distlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -120,6 +121,21 @@ func (l *Locker) abandon(box *sender.Mailbox, undo []sender.Request) {
 			l.giveBack(undo...)
 		}
 	})
+}
+
+// regrant renews the claims of a grant that no Lock holds yet.
+func (l *Locker) regrant(ctx context.Context, g *grant, lease time.Duration, claims ...claim) error {
+	callCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.open, cancel)()
+	r := l.call(callCtx, sender.NoTimeout, mapClaims(claims, func(c claim) sender.Request { return c.renew(lease) })...)
+	switch g.since, g.lease = r.Sent, lease; {
+	case r.Err != nil:
+		return cmp.Or(l.interrupted(ctx), r.Err)
+	case r.Refused():
+		return errGrantLapsed
+	}
+	return errorIf(time.Until(g.until()) <= 0, errTooLate)
 }
 
 // undo gives back what a call that failed with err may have taken. If Redis is

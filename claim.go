@@ -116,9 +116,9 @@ func (l *Locker) sendAll(reqs []sender.Request, done func(sender.Result)) {
 
 func severity(r sender.Result) int {
 	switch {
-	case r.Refused() && !r.Unsure:
+	case r.Err != nil: // first, or a release that failed would not be tried again
 		return 3
-	case r.Err != nil:
+	case r.Refused() && !r.Unsure:
 		return 2
 	case r.Refused():
 		return 1

@@ -9,8 +9,8 @@ import (
 
 // Detach leaves the lock in Redis for ttl, so that another process can take it
 // over with [Locker.Resume] and the returned token. It stops renewal and ends
-// the lock's context, also where it fails; it can then be tried again, or
-// Unlock can release the lock.
+// the lock's context. So does a failure to reach Redis; Detach can then be tried
+// again, or Unlock can release the lock.
 func (l *Lock) Detach(ctx context.Context, ttl time.Duration) (token string, err error) {
 	switch err = checkPeriod("the TTL", ttl); {
 	case err != nil:

@@ -32,6 +32,7 @@ var (
 	errRemoved     = fmt.Errorf("%w: Redis no longer holds its token", ErrLost)
 	errGivenUp     = fmt.Errorf("%w: it was unlocked or detached", ErrLost)
 	errNotDetached = fmt.Errorf("%w: the token is not one that Detach returned", ErrLost)
+	errGrantLapsed = errors.New("the grant lapsed before it could be confirmed")
 	errTooLate     = errors.New("the grant arrived after its lease had run out; the TTL may be too short for this link")
 	errNoQuorum    = fmt.Errorf("%w: this cannot be made safe on a quorum; use New", errors.ErrUnsupported)
 )
@@ -78,7 +79,8 @@ func passing(err error) bool {
 
 // answering reports whether err shows that Redis is answering.
 func answering(err error) bool {
-	return errors.Is(err, ErrLocked) || errors.Is(err, ErrNotReplicated) || errors.Is(err, errTooLate)
+	return errors.Is(err, ErrLocked) || errors.Is(err, ErrNotReplicated) ||
+		errors.Is(err, errTooLate) || errors.Is(err, errGrantLapsed)
 }
 
 func errorIf(condition bool, err error) error {

@@ -76,7 +76,8 @@ func (l *Locker) obtainAll(ctx context.Context, names []string, cfg *config, wai
 		if len(claims) > 0 {
 			l.undo(ctx, err, mapClaims(claims, claim.release)...)
 		}
-		again := errors.Is(err, errTooLate) && losses < maxLateGrants || errors.Is(err, ErrNotReplicated)
+		lapsed := errors.Is(err, errGrantLapsed) || errors.Is(err, errTooLate)
+		again := lapsed && losses < maxLateGrants || errors.Is(err, ErrNotReplicated)
 		if !wait || !again || !passing(err) || l.interrupted(ctx) != nil {
 			return grant{}, nil, err
 		}
@@ -151,11 +152,7 @@ func (a *gathering) stop() (shortest grant, claims []claim) {
 func (l *Locker) cover(ctx context.Context, g *grant, claims []claim, cfg *config) error {
 	g.claim = claims[0]
 	if lease := cfg.firstLease(); g.lease < lease*2/3 || cfg.fixed || cfg.minHold > 0 {
-		r := l.call(ctx, sender.NoTimeout, mapClaims(claims, func(c claim) sender.Request { return c.renew(lease) })...)
-		if g.since, g.lease = r.Sent, lease; r.Err != nil {
-			return r.Err
-		}
-		return errorIf(r.Refused() || time.Until(g.until()) <= 0, errTooLate)
+		return l.regrant(ctx, g, lease, claims...)
 	}
 	return nil
 }

@@ -100,6 +100,21 @@ func TestLockAllIsLostWithAnyName(t *testing.T) {
 	})
 }
 
+func TestLockAllUnlockFailsUntilEveryNameIsReleased(t *testing.T) {
+	e := ownServer(t)
+	e.onEachPrimary(t, "acl", "setuser", "app", "on", ">secret", "~*", "+@all")
+	e.options.Username, e.options.Password = "app", "secret"
+	lock := e.startLockAll(e.locker(), []string{"a", "b"}).granted()
+	e.onEachPrimary(t, "acl", "setuser", "app", "resetkeys", "~a*")
+	for range 2 {
+		require.ErrorContains(t, lock.Unlock(bg), "NOPERM")
+		assert.Equal(t, []string{"b"}, e.keys())
+	}
+	e.onEachPrimary(t, "acl", "setuser", "app", "~*")
+	require.NoError(t, lock.Unlock(bg))
+	assert.Empty(t, e.keys())
+}
+
 func TestLockAllStartsOverWhenAnEarlierNameIsLostWhileItWaits(t *testing.T) {
 	inBubble(t, func(t *testing.T, e *env) {
 		busy := e.take(e.locker(), "b")

@@ -22,7 +22,7 @@ type exit struct {
 // Unlock ends the lock's context and releases the lock, handing it to the next
 // waiter. It returns [ErrLost] if the lock had been lost.
 //
-// It works with a context that has ended, and takes three seconds at most. After
+// It works with a context that has ended, and gives up after three seconds. After
 // any other error it can be tried again; once it has worked, or after
 // [Lock.Detach], it does nothing.
 func (l *Lock) Unlock(_ context.Context) error { return l.unlock(context.Background()) }
@@ -38,15 +38,16 @@ func (l *Lock) unlock(ctx context.Context) error {
 			build = func(c claim) sender.Request { return c.expire(left + time.Millisecond) }
 		}
 	}
-	r := l.locker.insist(ctx, l.requests(build)...)
-	if parked := l.parked.Load(); parked != nil && r.Refused() {
-		r = l.locker.insist(ctx, parked.release()) // a Detach that failed may have run
+	reqs, parked := l.requests(build), l.parked.Load()
+	if parked != nil { // a Detach that failed may have run, so either token may hold
+		reqs = append(reqs, parked.release())
 	}
+	r := l.locker.insist(ctx, reqs...)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// A refusal that follows a release whose reply was lost is no loss.
-	if l.unsure = l.unsure || r.Unsure; l.unsure && r.Refused() {
+	if l.unsure = l.unsure || r.Unsure || parked != nil; l.unsure && r.Refused() {
 		r.Reply = int64(1)
 	}
 	return wrap("unlock", l.Name(), l.endExit(r))
@@ -83,9 +84,7 @@ func (l *Lock) endExit(r sender.Result) error {
 	if l.lost == nil && r.Refused() {
 		l.lost, kind = errRemoved, EventLost
 	}
-	l.exitErr, l.leaving = cmp.Or(l.lost, r.Err), false
-	// One name's refusal can hide that another's release failed.
-	l.settled = r.Err == nil && (len(l.others) == 0 || !r.Refused())
+	l.exitErr, l.settled, l.leaving = cmp.Or(l.lost, r.Err), r.Err == nil, false
 	if first {
 		l.observe(kind, l.acquired, l.exitErr)
 	}

@@ -19,8 +19,6 @@ const (
 	maxLateGrants = 3
 )
 
-var errGrantLapsed = errors.New("a hand-over lapsed before it could be confirmed")
-
 // A waitedError ended a wait in which Redis had been answering.
 type waitedError struct{ error }
 
@@ -139,21 +137,13 @@ func (w *waiter) confirm(ctx context.Context, g *grant) error {
 	if enough && !w.config.fixed && w.config.minHold == 0 && !w.single.NeedsAck(g.key()) {
 		return nil
 	}
-	callCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(w.open, cancel)()
 	for tries := 0; ; tries++ {
 		started := time.Now()
-		r := w.call(callCtx, sender.NoTimeout, g.renew(lease))
-		w.note(ctx, started, r.Err)
-		switch g.since, g.lease = r.Sent, lease; {
-		case r.Refused():
-			return errGrantLapsed
-		case r.Err == nil:
-			return errorIf(time.Until(g.until()) <= 0, errTooLate)
-		case !passing(r.Err):
-			return r.Err
+		err := w.regrant(ctx, g, lease, g.claim)
+		if err == nil || errors.Is(err, errGrantLapsed) || errors.Is(err, errTooLate) || !passing(err) {
+			return err
 		}
+		w.note(ctx, started, err)
 		if stop := w.pause(ctx, backOff(tries, firstRetry, slowestRetry)); stop != nil {
 			return stop
 		}

@@ -121,7 +121,7 @@ func (r *runner) run(ctx context.Context, locker *distlock.Locker, name string, 
 	if r.given["wait"] {
 		patience = r.wait
 	}
-	refusal := awaitReplicas(ctx, patience, func() error {
+	refusal := retry(ctx, patience, notReplicated, func() error {
 		if opts := r.options(r.wait - time.Since(started)); r.every > 0 {
 			_, result = locker.RunTick(ctx, name, tickAt(started, r.every), underLock, opts...)
 		} else {
@@ -141,11 +141,13 @@ func tickAt(now time.Time, period time.Duration) time.Time {
 	return distlock.Every(period).Next(now.Add(min(earlyStart, period/2) - period))
 }
 
-// awaitReplicas calls try again, for as long as patience, while it fails for want of a replica.
-func awaitReplicas(ctx context.Context, patience time.Duration, try func() error) error {
+func notReplicated(err error) bool { return errors.Is(err, distlock.ErrNotReplicated) }
+
+// retry calls try again, for as long as patience, while its error may pass.
+func retry(ctx context.Context, patience time.Duration, mayPass func(error) bool, try func() error) error {
 	for started := time.Now(); ; time.Sleep(replicaPause) {
 		err := try()
-		if !errors.Is(err, distlock.ErrNotReplicated) || ctx.Err() != nil || time.Since(started)+replicaPause >= patience {
+		if !mayPass(err) || ctx.Err() != nil || time.Since(started)+replicaPause >= patience {
 			return err
 		}
 	}
@@ -155,7 +157,9 @@ func awaitReplicas(ctx context.Context, patience time.Duration, try func() error
 func environment(ctx context.Context, name string) ([]string, error) {
 	lock, _ := distlock.FromContext(ctx, name)
 	var fence int64
-	err := awaitReplicas(ctx, replicaPatience, func() (err error) {
+	// Giving up now would use up a period without running the command.
+	mayPass := func(err error) bool { return err != nil && !denied(err) }
+	err := retry(ctx, replicaPatience, mayPass, func() (err error) {
 		fence, err = lock.Fence(ctx)
 		return err
 	})

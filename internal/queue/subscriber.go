@@ -27,8 +27,10 @@ const (
 type subscriber struct {
 	*Queue
 	address string
-	client  redis.UniversalClient
-	used    time.Time // guarded by the Queue's mutex
+
+	// Guarded by the Queue's mutex. A cluster may replace a node's client.
+	client redis.UniversalClient
+	used   time.Time
 }
 
 // listen makes sure of a subscriber at the node that holds key.
@@ -39,24 +41,29 @@ func (q *Queue) listen(key string) {
 	}
 	s := q.subscribers[address]
 	if s == nil {
-		s = &subscriber{Queue: q, address: address, client: client}
+		s = &subscriber{Queue: q, address: address}
 		q.subscribers[address] = s
 		q.Sender.Tasks.Go(s.run)
 	}
-	s.used = time.Now()
+	s.client, s.used = client, time.Now()
 }
 
 func (s *subscriber) run() {
-	for refused := false; s.needed(); {
-		if !refused {
-			err := s.receive()
-			if refused = err != nil && !sender.Passing(err); refused && redis.IsPermissionError(err) {
+	for denied := false; ; {
+		client := s.needed()
+		if client == nil {
+			return
+		}
+		if !denied {
+			err := s.receive(client)
+			if err == nil {
+				continue
+			}
+			if denied = !sender.Passing(err) && !errors.Is(err, redis.ErrClosed) && !redis.IsAuthError(err); denied {
 				s.warnOnce.Do(func() {
 					s.Sender.Warn("distlock: cannot subscribe, so waiters poll; allow the channels "+
 						"<prefix>distlock:* for faster hand-overs", "error", err)
 				})
-			} else if err == nil {
-				continue
 			}
 		}
 		select {
@@ -68,21 +75,21 @@ func (s *subscriber) run() {
 
 func (s *subscriber) idle() bool { return time.Since(s.used) > linger || s.Closed.Err() != nil }
 
-// needed reports whether the subscriber should go on, and removes it if not.
-func (s *subscriber) needed() bool {
+// needed returns the client to go on with, or else removes the subscriber.
+func (s *subscriber) needed() redis.UniversalClient {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.idle() {
 		delete(s.subscribers, s.address)
-		return false
+		return nil
 	}
-	return true
+	return s.client
 }
 
 // receive runs one connection until it fails or is no longer needed.
-func (s *subscriber) receive() error {
+func (s *subscriber) receive(client redis.UniversalClient) error {
 	ctx := s.Closed
-	pubsub := s.client.Subscribe(ctx)
+	pubsub := client.Subscribe(ctx)
 	hangUp := func() { _ = pubsub.Close() }
 	defer hangUp()
 	defer context.AfterFunc(ctx, hangUp)() // only closing interrupts a read

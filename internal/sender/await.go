@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -12,6 +13,8 @@ const (
 	NoTimeout = time.Duration(math.MaxInt64)
 	// firstHedge is how long Await trusts one connection.
 	firstHedge = 500 * time.Millisecond
+	// bellEvery is how often waits that have no timer yet are woken to set one.
+	bellEvery = 50 * time.Millisecond
 	// grace is how long Insist waits once its context has ended.
 	grace = 400 * time.Millisecond
 )
@@ -21,12 +24,14 @@ type Mailbox struct {
 	Result chan Result
 	// Deliver is the function to give to Send. It drops a second result.
 	Deliver func(Result)
-	timer   *time.Timer
 }
 
 // Mailboxes recycles them, since they would be a third of what a lock allocates.
 // There is no global one, because channels cannot leave a synctest bubble.
-type Mailboxes struct{ pool sync.Pool }
+type Mailboxes struct {
+	pool sync.Pool
+	bell atomic.Pointer[chan struct{}]
+}
 
 // Get returns an empty Mailbox.
 func (m *Mailboxes) Get() *Mailbox {
@@ -34,7 +39,7 @@ func (m *Mailboxes) Get() *Mailbox {
 		return box
 	}
 	results := make(chan Result, 1)
-	return &Mailbox{Result: results, timer: time.NewTimer(NoTimeout), Deliver: func(r Result) {
+	return &Mailbox{Result: results, Deliver: func(r Result) {
 		select {
 		case results <- r:
 		default:
@@ -63,29 +68,47 @@ func (m *Mailboxes) Insist(ctx context.Context, timeout time.Duration, send func
 
 func (m *Mailboxes) await(ctx context.Context, timeout time.Duration, insist bool, send func(done func(Result))) Result {
 	box, ended := m.Get(), ctx.Done()
-	box.timer.Reset(firstHedge)
 	send(box.Deliver)
+	select { // most answers come too soon to be worth a timer
+	case r := <-box.Result:
+		m.Put(box)
+		return r
+	case <-ended:
+	case <-m.nextBell():
+	}
+	timer := time.NewTimer(firstHedge)
+	defer timer.Stop()
 	for waited, pause := time.Duration(0), firstHedge; waited < timeout; {
 		select {
 		case r := <-box.Result:
-			if box.timer.Stop(); waited > 0 {
-				r.Unsure = true
-			} else {
-				m.Put(box)
-			}
+			r.Unsure = r.Unsure || waited > 0
 			return r
 		case <-ended:
 			if !insist {
 				return Result{Err: ctx.Err(), Unsure: true}
 			}
 			ended, timeout = nil, waited+pause
-			box.timer.Reset(grace)
-		case <-box.timer.C:
+			timer.Reset(grace)
+		case <-timer.C:
 			waited += pause
 			pause = min(waited, timeout-waited)
-			box.timer.Reset(pause)
+			timer.Reset(pause)
 			send(box.Deliver)
 		}
 	}
 	return Result{Err: ErrNoAnswer, Unsure: true}
+}
+
+// nextBell returns a channel, shared by all waits, that closes within bellEvery.
+func (m *Mailboxes) nextBell() <-chan struct{} {
+	if bell := m.bell.Load(); bell != nil {
+		return *bell
+	}
+	bell := make(chan struct{})
+	m.bell.Store(&bell)
+	time.AfterFunc(bellEvery, func() {
+		m.bell.CompareAndSwap(&bell, nil)
+		close(bell)
+	})
+	return bell
 }

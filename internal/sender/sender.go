@@ -90,7 +90,9 @@ func (s *Sender) Clustered() bool { return s.cluster != nil }
 func (s *Sender) Address() string { return s.address }
 
 // Stuck reports whether requests are piling up behind a node that is not answering.
-func (s *Sender) Stuck() bool { return s.single != nil && s.single.plain.stuck.Load() }
+func (s *Sender) Stuck() bool {
+	return s.single != nil && (s.single.plain.stuck.Load() || s.single.acked.stuck.Load())
+}
 
 // NeedsAck reports whether a write to key may need replicas' acknowledgement.
 func (s *Sender) NeedsAck(key string) bool {
