@@ -156,11 +156,3 @@ func (l *Locker) cover(ctx context.Context, g *grant, claims []claim, cfg *confi
 	}
 	return nil
 }
-
-func mapClaims(claims []claim, build func(claim) sender.Request) []sender.Request {
-	reqs := make([]sender.Request, len(claims))
-	for i, c := range claims {
-		reqs[i] = build(c)
-	}
-	return reqs
-}

@@ -1,44 +1,13 @@
 package distlock
 
 import (
-	"cmp"
 	"log/slog"
-	"math"
-	"math/bits"
 	"time"
-)
-
-const (
-	defaultTTL = 15 * time.Second
-	minTTL     = 10 * time.Millisecond
-	maxName    = 4096
-	maxOwner   = 1024
-	maxNames   = 1000
-	noLimit    = math.MaxInt32
 )
 
 // An Option configures [New] or one call. It carries no state, so one can serve
 // any number of concurrent calls. In the wrong place it gives [ErrInvalid].
 type Option func(*config)
-
-type config struct {
-	given optionSet
-
-	prefix   string
-	replicas int
-	logger   *slog.Logger
-	observer Observer
-
-	ttl, maxHold time.Duration
-	owner        string
-	fixed        bool // no renewal
-
-	maxWait, minHold time.Duration
-	limit            int // 0 for an exclusive lock
-
-	attempts           int
-	catchUp, retention time.Duration
-}
 
 // WithPrefix puts prefix before every key and channel. It is for [New] only.
 func WithPrefix(prefix string) Option {
@@ -126,125 +95,4 @@ func WithCatchUp(d time.Duration) Option {
 // ticks older than d. By default the record stays.
 func WithRetention(d time.Duration) Option {
 	return func(c *config) { c.given, c.retention = c.given|optRetention, d }
-}
-
-type optionSet uint16
-
-const (
-	optPrefix optionSet = 1 << iota
-	optReplicas
-	optLogger
-	optObserver
-	optTTL
-	optOwner
-	optNoRenewal
-	optMaxHold
-	optMaxWait
-	optMinHold
-	optShared
-	optLimit
-	optAttempts
-	optCatchUp
-	optRetention
-
-	leaseOptions  = optTTL | optOwner | optNoRenewal | optMaxHold
-	lockerOptions = leaseOptions | optPrefix | optReplicas | optLogger | optObserver
-	lockOptions   = leaseOptions | optMaxWait | optMinHold | optShared | optLimit
-	tickOptions   = leaseOptions | optAttempts | optRetention
-)
-
-// String names the first option in the set, and where it belongs.
-func (s optionSet) String() string {
-	const forNew, forLocks = " is for New only", " is for TryLock, Lock, Do, LockAll and DoAll"
-	return [...]string{
-		"WithPrefix" + forNew, "WithReplicas" + forNew, "WithLogger" + forNew, "WithObserver" + forNew,
-		"WithTTL", "WithOwner", "WithoutRenewal", "WithMaxHold",
-		"WithMaxWait" + forLocks, "WithMinHold" + forLocks, "Shared" + forLocks, "WithLimit" + forLocks,
-		"WithAttempts is for RunTick and RunSchedule", "WithCatchUp is for RunSchedule",
-		"WithRetention is for RunTick and RunSchedule",
-	}[bits.TrailingZeros16(uint16(s))]
-}
-
-func (c *config) has(options optionSet) bool { return c.given&options != 0 }
-
-// with returns c with the options applied. It does not change c.
-func (c *config) with(opts []Option, allowed optionSet) (*config, error) {
-	if len(opts) == 0 {
-		return c, nil
-	}
-	next := *c
-	for _, apply := range opts {
-		if apply == nil {
-			return nil, invalid("an option is nil")
-		}
-		apply(&next)
-	}
-	if misplaced := next.given &^ allowed; misplaced != 0 {
-		return nil, invalid("%v", misplaced)
-	}
-	return &next, next.check()
-}
-
-func (c *config) check() error {
-	switch {
-	case c.has(optLogger) && c.logger == nil:
-		return invalid("the logger is nil; slog.New(slog.DiscardHandler) turns logging off")
-	case c.has(optObserver) && c.observer == nil:
-		return invalid("the observer is nil")
-	case c.has(optReplicas) && c.replicas < 0:
-		return invalid("WithReplicas is %d, but must be at least 0", c.replicas)
-	case len(c.owner) > maxOwner:
-		return invalid("the owner has %d bytes, but may have at most %d", len(c.owner), maxOwner)
-	case c.maxWait < 0:
-		return invalid("WithMaxWait is %v, but must be at least 0", c.maxWait)
-	case c.has(optShared) && c.has(optLimit):
-		return invalid("Shared has no limit and WithLimit has one; give only one of them")
-	case c.has(optLimit) && c.limit < 1:
-		return invalid("WithLimit is %d, but must be at least 1", c.limit)
-	case c.attempts < 1:
-		return invalid("WithAttempts is %d, but must be at least 1", c.attempts)
-	case c.maxHold > 0 && c.minHold > c.maxHold:
-		return invalid("WithMinHold is %v, but may be at most WithMaxHold, %v", c.minHold, c.maxHold)
-	case c.retention > 0 && c.catchUp > c.retention:
-		return invalid("WithCatchUp is %v, but may be at most WithRetention, %v", c.catchUp, c.retention)
-	}
-	period := func(option optionSet, what string, d time.Duration) error {
-		if !c.has(option) {
-			return nil
-		}
-		return checkPeriod(what, d)
-	}
-	return cmp.Or(
-		period(optTTL, "the TTL", c.ttl),
-		period(optMaxHold, "WithMaxHold", c.maxHold),
-		period(optMinHold, "WithMinHold", c.minHold),
-		period(optCatchUp, "WithCatchUp", c.catchUp),
-		period(optRetention, "WithRetention", c.retention),
-	)
-}
-
-func checkPeriod(what string, d time.Duration) error {
-	if d < minTTL {
-		return invalid("%s is %v, but must be at least %v (it is a time.Duration, such as 3*time.Second)", what, d, minTTL)
-	}
-	return nil
-}
-
-func checkName(name string) error {
-	if name == "" || len(name) > maxName {
-		return invalid("the name has %d bytes, but must have 1 to %d", len(name), maxName)
-	}
-	return nil
-}
-
-// oneTry reports whether the call must not wait.
-func (c *config) oneTry() bool { return c.has(optMaxWait) && c.maxWait == 0 }
-
-// firstLease is the expiry with which the lock is taken.
-func (c *config) firstLease() time.Duration {
-	lease := max(c.ttl, c.minHold)
-	if c.maxHold > 0 {
-		lease = min(lease, c.maxHold)
-	}
-	return lease.Truncate(time.Millisecond)
 }
