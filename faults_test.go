@@ -240,6 +240,19 @@ func TestPromise12ResendsDoNotMultiplyTheClientsTimeouts(t *testing.T) {
 	})
 }
 
+func TestPromise12NewcomerToACrowdedQueueFailsInAnOutage(t *testing.T) {
+	inBubble(t, func(t *testing.T, e *env) {
+		l := e.locker()
+		e.take(l, name)
+		queued := e.enqueue(l, name)
+		e.memory.SetDown(true)
+		err := e.startLock(l, name).failed()
+		require.Error(t, err)
+		require.NotErrorIs(t, err, distlock.ErrLocked)
+		queued.requireWaiting()
+	})
+}
+
 func TestPromise12OutageDuringAHandOverIsNotErrLocked(t *testing.T) {
 	eachServer(t, func(t *testing.T, e *env) {
 		l, link := e.linked()
@@ -316,6 +329,7 @@ func TestPromise13OnlyARunningFunctionIsRenewedAfterClose(t *testing.T) {
 
 // This test is not parallel, so every goroutine of the library is its own.
 func TestPromise13NoGoroutineIsLeftWhenClosedOrIdle(t *testing.T) {
+	before := goleak.IgnoreCurrent()
 	e := newEnv(t, startMini(t))
 	ours := func() bool {
 		stacks := make([]byte, 1<<22)
@@ -340,7 +354,7 @@ func TestPromise13NoGoroutineIsLeftWhenClosedOrIdle(t *testing.T) {
 	contend(l)
 	require.NoError(t, l.Close())
 	goleak.VerifyNone(t, append(notOurs,
-		goleak.IgnoreAnyFunction("testing.(*T).Parallel"),
+		before,
 		goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).servePeer"),
 		goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).servePeer.func2"),
 		goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).serve"),

@@ -36,17 +36,7 @@ type waiter struct {
 
 func (w *waiter) wait(ctx context.Context) (grant, error) {
 	for tries, late := 0, 0; ; tries++ {
-		var started time.Time // of no use for the first try, which is the hot path
-		if tries > 0 {
-			started = time.Now()
-		}
-		g, err := grant{}, ErrLocked
-		if w.queue == nil || !w.queue.Crowded(w.name) || ctx.Err() != nil {
-			g, err = w.try(ctx, w.name, w.config, tries == 0)
-		}
-		if w.note(ctx, started, err); errors.Is(err, ErrLocked) && w.queue != nil {
-			g, err = w.standInLine(ctx)
-		}
+		g, err := w.round(ctx, tries == 0)
 		if errors.Is(err, errTooLate) {
 			late++
 		}
@@ -64,6 +54,24 @@ func (w *waiter) wait(ctx context.Context) (grant, error) {
 			return g, w.endedBy(stop)
 		}
 	}
+}
+
+// round tries the lock, and queues for it if it is busy.
+func (w *waiter) round(ctx context.Context, first bool) (grant, error) {
+	var started time.Time // of no use in the first round, which is the hot path
+	if !first {
+		started = time.Now()
+	} else if w.queue != nil && w.queue.Crowded(w.name) && ctx.Err() == nil {
+		if g, err := w.standInLine(ctx, true); !errors.Is(err, queue.ErrNotJoined) {
+			return g, err
+		}
+		w.seen = nil
+	}
+	g, err := w.try(ctx, w.name, w.config, first)
+	if w.note(ctx, started, err); errors.Is(err, ErrLocked) && w.queue != nil {
+		return w.standInLine(ctx, false)
+	}
+	return g, err
 }
 
 // note records what a request that began at started has shown.
@@ -93,9 +101,9 @@ func backOff(tries int, first, slowest time.Duration) time.Duration {
 }
 
 // standInLine queues for a busy lock.
-func (w *waiter) standInLine(ctx context.Context) (g grant, err error) {
+func (w *waiter) standInLine(ctx context.Context, untried bool) (g grant, err error) {
 	g.claim = w.newClaim(w.name, w.config)
-	place := w.queue.Join(g.key(), g.queue(), g.token(), w.config.firstLease(), w.config.limit)
+	place := w.queue.Join(g.key(), g.queue(), g.token(), w.config.firstLease(), w.config.limit, untried)
 	for err == nil {
 		select {
 		case <-place.Wake:

@@ -144,6 +144,7 @@ func (l *line) apply(b beat, r sender.Result) bool {
 
 	var missing []*Waiter
 	for i, w := range b.asked {
+		w.untried = false
 		switch left := verdicts[i+1].(int64); {
 		case w.list == nil:
 		case left > 0:
@@ -175,6 +176,11 @@ func (l *line) failed(b beat, r sender.Result) {
 		}
 		l.leaving = l.leaving[b.leaving:]
 		return
+	}
+	for _, w := range front(nil, &l.joining, l.joining.Len()) {
+		if w.untried {
+			w.settle(News{Failure: &sender.Result{Err: ErrNotJoined}})
+		}
 	}
 	migrating := redis.IsTryAgainError(r.Err)
 	if migrating && len(b.asked) > 0 {

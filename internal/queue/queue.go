@@ -9,6 +9,7 @@ package queue
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -73,9 +74,13 @@ func (q *Queue) Crowded(name string) bool {
 	return l != nil && l.queued.Len() > 0 && l.outage == nil && time.Since(l.answeredAt) < recently
 }
 
-// Join queues the token. A limit of 0 asks for an exclusive lock.
-func (q *Queue) Join(key, queueKey, token string, ttl time.Duration, limit int) *Waiter {
-	w := &Waiter{Wake: make(chan struct{}, 1), token: token, lease: min(ttl, FirstLease), shared: limit > 0}
+// ErrNotJoined ends the wait of an untried waiter whose join met an outage.
+var ErrNotJoined = errors.New("could not join the queue")
+
+// Join queues the token. A limit of 0 asks for an exclusive lock. An untried
+// waiter has not reached Redis itself, and so does not ride out an outage.
+func (q *Queue) Join(key, queueKey, token string, ttl time.Duration, limit int, untried bool) *Waiter {
+	w := &Waiter{Wake: make(chan struct{}, 1), token: token, lease: min(ttl, FirstLease), shared: limit > 0, untried: untried}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if w.line = q.lines[key]; w.line == nil {

@@ -29,10 +29,11 @@ type Waiter struct {
 	shared bool
 
 	// Guarded by the Queue's mutex.
-	list  *list.List // one of the line's, or nil once it waits no more
-	place *list.Element
-	sent  bool // Redis may know of it
-	news  News
+	list    *list.List // one of the line's, or nil once it waits no more
+	place   *list.Element
+	sent    bool // Redis may know of it
+	untried bool // Redis has not answered for it
+	news    News
 	// early is a grant that came before the reply to the join. It waits for that:
 	// a repeat of the join, after a release, would take the lock again.
 	early News
