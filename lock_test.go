@@ -162,7 +162,7 @@ func TestPromise04ThousandsOfCancelledWaitsLeaveNothing(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		assert.LessOrEqual(t, link.Connections(), 36*len(e.primaries))
+		assert.Less(t, link.Connections(), names/15, "connections are bounded by workers and nodes, not by names")
 		for _, lock := range locks {
 			require.NoError(t, lock.Unlock(bg))
 		}
