@@ -79,8 +79,12 @@ func passing(err error) bool {
 
 // answering reports whether err shows that Redis is answering.
 func answering(err error) bool {
-	return errors.Is(err, ErrLocked) || errors.Is(err, ErrNotReplicated) ||
-		errors.Is(err, errTooLate) || errors.Is(err, errGrantLapsed)
+	return errors.Is(err, ErrLocked) || errors.Is(err, ErrNotReplicated) || grantExpired(err)
+}
+
+// grantExpired reports whether err is that of a grant that ran out before it could be used.
+func grantExpired(err error) bool {
+	return errors.Is(err, errTooLate) || errors.Is(err, errGrantLapsed)
 }
 
 func errorIf(condition bool, err error) error {

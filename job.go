@@ -87,6 +87,7 @@ type tickRun struct {
 	// A claim keeps its token until fn has run, so that a repeat recognises a
 	// claim whose reply was lost or not replicated.
 	claim      claim
+	recordKey  string
 	mayHold    bool
 	standingBy bool
 	ran        bool
@@ -96,6 +97,7 @@ type tickRun struct {
 
 func (t *tickRun) run(ctx context.Context) (ran bool, err error) {
 	t.tick, t.claim = t.tick.UTC(), t.newClaim(t.job, t.config)
+	t.recordKey = recordKey(t.claim.key())
 	started := t.eventStart()
 	for tries, again := 0, true; again; tries++ {
 		if tries > 0 {
@@ -123,7 +125,7 @@ func (t *tickRun) step(ctx context.Context, started time.Time) (again bool, err 
 	g := grant{claim: t.claim, lease: t.config.firstLease()}
 	r, err := t.take(ctx, &g, sender.Request{
 		Script: claimTickScript, Effect: sender.Takes,
-		Keys: []any{g.key(), recordKey(g.key())},
+		Keys: []any{g.key(), t.recordKey},
 		Args: []any{g.token(), g.lease.Milliseconds(), t.tick.UnixMilli(), t.config.attempts, t.config.retention.Milliseconds(), t.catchingUp},
 	}, t.giveBackRequests()...)
 	t.mayHold = t.mayHold || r.Unsure || r.Code() == tickClaimed
@@ -220,7 +222,7 @@ func (t *tickRun) endRequest(outcome Outcome, result error) sender.Request {
 	}
 	return sender.Request{
 		Script: endTickScript, Effect: sender.Frees,
-		Keys: []any{recordKey(t.claim.key())},
+		Keys: []any{t.recordKey},
 		Args: []any{t.claim.token(), string(outcome), message, t.config.retention.Milliseconds()},
 	}
 }

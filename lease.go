@@ -15,8 +15,9 @@ const (
 	slowestRenewal  = time.Second
 )
 
-// A lease is the part of a Lock that keeps it held. Times are monotonic. Its
-// methods, and those of Lock that say so, need the Lock's mutex.
+// A lease is the part of a Lock that keeps it held. Times are monotonic. The
+// methods below need the Lock's mutex, except tend, answered and check, which
+// take it, and withinMaxHold.
 type lease struct {
 	ttl     time.Duration
 	until   time.Time

@@ -76,8 +76,7 @@ func (l *Locker) obtainAll(ctx context.Context, names []string, cfg *config, wai
 		if len(claims) > 0 {
 			l.undo(ctx, err, mapClaims(claims, claim.release)...)
 		}
-		lapsed := errors.Is(err, errGrantLapsed) || errors.Is(err, errTooLate)
-		again := lapsed && losses < maxLateGrants || errors.Is(err, ErrNotReplicated)
+		again := grantExpired(err) && losses < maxLateGrants || errors.Is(err, ErrNotReplicated)
 		if !wait || !again || !passing(err) || l.interrupted(ctx) != nil {
 			return grant{}, nil, err
 		}

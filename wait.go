@@ -148,7 +148,7 @@ func (w *waiter) confirm(ctx context.Context, g *grant) error {
 	for tries := 0; ; tries++ {
 		started := time.Now()
 		err := w.regrant(ctx, g, lease, g.claim)
-		if err == nil || errors.Is(err, errGrantLapsed) || errors.Is(err, errTooLate) || !passing(err) {
+		if err == nil || grantExpired(err) || !passing(err) {
 			return err
 		}
 		w.note(ctx, started, err)

@@ -30,6 +30,7 @@ func TestNoteKeyIsFoundWithoutScanningTheSlots(t *testing.T) {
 	for prefix, pinned := range map[string]bool{"app:": false, "{app}": true} {
 		s, err := New(client, Config{Prefix: prefix})
 		require.NoError(t, err)
+		s.mapLoaded.Store(true) // as after its first request
 		for _, r := range ranges {
 			n, err := s.lookUp(slot.Place("", "", r.Start))
 			require.NoError(t, err)

@@ -17,6 +17,7 @@ func (s *Sender) route(c *call) {
 	}
 	s.Tasks.Go(func() {
 		if n, err := s.lookUp(c.Key()); err == nil {
+			s.mapLoaded.Store(true)
 			n.push(c)
 		} else if s.reloadSlots(); fromServer(err) && Passing(err) || s.mapLoaded.Load() {
 			s.resend(c, err)
@@ -40,7 +41,6 @@ func (s *Sender) lookUp(key string) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.mapLoaded.Store(true)
 	address := client.Options().Addr
 	if n, ok := s.nodes.Load(address); ok && n.(*node).client == client {
 		return n.(*node), nil
